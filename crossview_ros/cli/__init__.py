@@ -1,0 +1,1 @@
+"""The `crossview` command. Commands import what is heavy only when they run."""

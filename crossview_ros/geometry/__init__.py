@@ -1,0 +1,1 @@
+"""Poses, the local east/north frame, rasters and cameras."""

@@ -1,0 +1,23 @@
+"""True east/north metres around a datum."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyproj
+
+
+class LocalFrame:
+    """An azimuthal equidistant projection: unlike UTM or Web Mercator it has true north, true scale and no seams."""
+
+    def __init__(self, latitude: float, longitude: float) -> None:
+        self.latitude, self.longitude = float(latitude), float(longitude)
+        self.proj4 = f"+proj=aeqd +lat_0={self.latitude!r} +lon_0={self.longitude!r} +datum=WGS84 +units=m"
+        self._projection = pyproj.Proj(self.proj4)
+
+    def to_xy(self, latitude: float | np.ndarray, longitude: float | np.ndarray) -> np.ndarray:
+        """East and north, of shape (..., 2)."""
+        return np.stack(self._projection(longitude, latitude), axis=-1)
+
+    def to_lat_lon(self, xy: np.ndarray) -> np.ndarray:
+        """Latitude and longitude in degrees, of shape (..., 2)."""
+        return np.stack(self._projection(xy[..., 0], xy[..., 1], inverse=True)[::-1], axis=-1)

@@ -1,0 +1,1 @@
+"""What the cameras see of the ground, as if from above."""

@@ -1,0 +1,1 @@
+"""Aerial imagery from files and tile services, warped to east/north metres."""

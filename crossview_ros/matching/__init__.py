@@ -1,0 +1,1 @@
+"""From a ground view and aerial imagery to a distribution over poses."""

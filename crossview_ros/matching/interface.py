@@ -1,0 +1,88 @@
+"""Views and a search window go in; a pose distribution and a "no match" score come out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.view import GroundView
+from crossview_ros.imagery.source import ImagerySource
+from crossview_ros.measurements import Frame
+
+if TYPE_CHECKING:
+    from crossview_ros.geometry.local_frame import LocalFrame
+
+MAX_RADIUS_M = 100.0
+RADIUS_SIGMAS = 3.0
+
+
+@dataclass(frozen=True)
+class SearchWindow:
+    """The prior: Gaussian in position, with `radius_m` at three sigma, and flat in yaw. A range of pi is any yaw."""
+
+    centre: Pose2
+    radius_m: float
+    yaw_range_rad: float
+
+    @property
+    def sigma_m(self) -> float:
+        return self.radius_m / RADIUS_SIGMAS
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    stamp_ns: int  # also seeds the dropout, so that a replay repeats
+    view: GroundView
+    window: SearchWindow
+    frame: Frame | None = None  # the newest image, for matchers that read it unprojected
+
+
+@dataclass(frozen=True, eq=False)
+class PoseScores:
+    """How much likelier the view is from each pose than from an unrelated place. The prior is not in it."""
+
+    log_ratio: np.ndarray  # (yaws, rows, columns) float32; 0 where there is no imagery
+    yaws_rad: np.ndarray  # evenly spaced and ascending; not wrapped
+    grid: Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    query: Query
+    scores: PoseScores
+    map_T_base: Pose2  # the refined estimate, under the window's prior
+    covariance: np.ndarray  # 3×3 over east, north and yaw, under that prior; rival peaks and dropout widen it
+    probability: float  # that the view shows a place inside the window at all
+    dropout_spread_m: float = 0.0
+
+    @property
+    def accepted(self) -> bool:
+        return self.probability >= 0.5
+
+
+class MapMatcher(Protocol):
+    """A matcher bound to one map. One thread may prepare while another matches."""
+
+    @property
+    def problem(self) -> str:
+        """Why imagery is missing, if the source said."""
+
+    def prepare(self, window: SearchWindow) -> None:
+        """Fetch and encode what a search of this window needs. It is quick when that is already done."""
+
+    def match(self, query: Query) -> Match | None:
+        """Search what is prepared, never waiting for imagery. None if there is no usable imagery or view."""
+
+
+class Matcher(Protocol):
+    @property
+    def needs_heading(self) -> bool: ...
+
+    @property
+    def needs_calibration(self) -> bool: ...
+
+    def on(self, imagery: ImagerySource, frame: LocalFrame) -> MapMatcher: ...

@@ -1,0 +1,1 @@
+"""The networks and the shipped weights: tensors in, tensors out."""

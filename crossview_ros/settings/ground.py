@@ -1,0 +1,12 @@
+"""How images become a ground view."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from crossview_ros.settings.fields import setting
+
+
+@dataclass(frozen=True)
+class GroundSettings:
+    mask: str = setting("", "An image that is black where the camera sees the robot itself.")
