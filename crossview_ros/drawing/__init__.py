@@ -1,0 +1,1 @@
+"""Pictures for RViz, reports and `locate`. All are RGB."""

@@ -1,0 +1,1 @@
+"""Single photos against aerial imagery."""
