@@ -1,0 +1,1 @@
+"""A bag through the localizer: trajectory, metrics, report and diagnosis."""
