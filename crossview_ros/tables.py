@@ -7,13 +7,17 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from crossview_ros.errors import CrossviewError
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 MAX_BYTES = 256 * 2**20
 _TITLE_ROWS = 50  # how far down the header may stand
@@ -81,6 +85,13 @@ class Row:
         if not path.exists():
             raise self.bad(column, f"{path} does not exist; give a path relative to the table, or an absolute one")
         return path
+
+    def blame(self, action: Callable[[A], B], value: A) -> B:
+        """Act on a value from this row, and add the line to any complaint."""
+        try:
+            return action(value)
+        except CrossviewError as error:
+            raise self.error(str(error)) from error
 
     def bad(self, column: str, fix: str) -> CrossviewError:
         return self.error(f"{column} is {self.cells.get(column, '')[:200]!r}: {fix}")

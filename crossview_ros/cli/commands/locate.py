@@ -1,0 +1,78 @@
+"""`crossview locate`: where single photos were taken."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from crossview_ros.cli.options import ConfigOption, ImageryOption, SetOption, resolve_settings
+from crossview_ros.errors import CrossviewError
+
+
+def locate(
+    image: Annotated[Path | None, typer.Argument(metavar="[PHOTO]", help="One photo.")] = None,
+    queries: Annotated[Path | None, Option(metavar="FILE", help="A CSV of many; options fill its gaps.")] = None,
+    camera: Annotated[Path | None, Option(metavar="FILE", help="A ROS calibration YAML.")] = None,
+    height_m: Annotated[float | None, Option(help="The camera's height above the ground.")] = None,
+    pitch_deg: Annotated[float | None, Option(help="Positive downward. [default: 0]")] = None,
+    roll_deg: Annotated[float | None, Option(help="Positive with the right side down. [default: 0]")] = None,
+    latitude: Annotated[float | None, Option(help="Of the prior. [default: the photo's GPS tag]")] = None,
+    longitude: Annotated[float | None, Option(help="Of the prior. [default: the photo's GPS tag]")] = None,
+    radius_m: Annotated[float | None, Option(help="How far off the prior may be. [default: 20]")] = None,
+    yaw_deg: Annotated[float | None, Option(help="Counter-clockwise from east. [default: any]")] = None,
+    yaw_range_deg: Annotated[float | None, Option(help="How far off the yaw may be. [default: 30]")] = None,
+    imagery: ImageryOption = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The answers. [default: standard output]")] = None,
+    draw: Annotated[Path | None, Option(help="A .png or .jpg for one photo; a folder with --queries.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    config: ConfigOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Find where photos were taken, from a rough position."""
+    if (image is None) == (queries is None):
+        raise CrossviewError("give either one photo or --queries FILE; see crossview locate --help")
+    import signal
+
+    from rich.console import Console
+    from rich.progress import track
+
+    from crossview_ros.drawing.pictures import check_picture_name
+    from crossview_ros.locating.batch import collect
+    from crossview_ros.locating.locator import locate_photos
+    from crossview_ros.locating.queries import check_needs, query_from_options, read_queries
+    from crossview_ros.saving import check_file, check_folder
+
+    settings = resolve_settings(config, overrides, imagery)
+    mount = {"image": image, "camera": camera, "height_m": height_m, "pitch_deg": pitch_deg, "roll_deg": roll_deg}
+    prior = {"latitude": latitude, "longitude": longitude, "radius_m": radius_m}
+    given = mount | prior | {"yaw_deg": yaw_deg, "yaw_range_deg": yaw_range_deg}
+    cells = {name: str(value) for name, value in given.items() if value is not None}
+    asked = read_queries(queries, settings.imagery, cells) if queries else [query_from_options(cells, settings.imagery)]
+    for path in filter(None, (out, draw)):
+        if path.exists() and any(path.samefile(read) for read in (queries, image, camera) if read):
+            raise CrossviewError(f"{path} is an input; write the results under another name")
+    if out:
+        check_file(out, overwrite)
+    if draw and queries:
+        check_folder(draw, overwrite)
+    elif draw:
+        check_picture_name(draw)
+        check_file(draw, overwrite)
+
+    from crossview_ros.matching.loading import load_matcher  # after the checks, as torch takes seconds to import
+
+    matcher = load_matcher(settings.model)
+    check_needs(asked, matcher)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop keeps the answers, as Ctrl-C does
+    console = Console(stderr=True)
+    results = locate_photos(asked, matcher, draw=draw is not None)
+    shown = track(results, "Locating", len(asked), console=console, transient=True, disable=not console.is_terminal)
+    answers = collect(asked, shown, out, draw and (lambda index: draw / f"{index + 1:05d}.jpg" if queries else draw))
+    accepted, unmatched = sum(answer.accepted for answer in answers), sum(bool(answer.note) for answer in answers)
+    summary = f"Accepted {accepted} of {len(answers)}."
+    if unmatched:
+        summary += f" {unmatched} could not be matched and hold their prior; the note column says why."
+    typer.echo(summary, err=True)
