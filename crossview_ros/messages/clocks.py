@@ -1,0 +1,114 @@
+"""Tells a late message, a corrupt stamp, a topic on another clock and a jump of the clock apart."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from crossview_ros.messages.problems import Problems
+
+MAX_SKEW_NS = 5 * 10**9  # between topics on one clock
+MAX_REORDER_NS = 10**9  # within one topic
+MAX_PAUSE_NS = 60 * 10**9  # the estimate is carried across a shorter gap
+STUCK_REPEATS = 20
+
+
+class Rank(IntEnum):
+    """Where clocks differ, the topic that is harder to do without is believed."""
+
+    IMAGE = 0
+    ODOMETRY = 1
+    FIX = 2
+
+
+@dataclass
+class _Stream:
+    rank: Rank
+    accepted_ns: deque[int] = field(default_factory=lambda: deque(maxlen=32))
+    repeats: int = 0
+    stray_ns: tuple[int, int] | None = None  # the first and the newest of a run of stamps that are out of step
+    overruled: bool = False  # whether a higher rank has stayed in step during that run
+
+
+class Clock:
+    def __init__(self, problems: Problems, on_jump: Callable[[], object]) -> None:
+        self.now_ns: int | None = None
+        self._problems, self._on_jump = problems, on_jump
+        self._streams: dict[str, _Stream] = {}
+        self._leader = ""
+
+    def admit(self, topic: str, rank: Rank, stamp_ns: int) -> bool:
+        """Whether this stamp is new and on the robot's clock."""
+        stream = self._streams.setdefault(topic, _Stream(rank))
+        if not self._in_step(stream, stamp_ns):
+            if not self._confirms_jump(stream, stamp_ns):
+                return self._refuse(topic, stream, stamp_ns)
+            self._jump(stamp_ns)
+        elif stamp_ns in stream.accepted_ns:
+            stream.repeats += 1
+            if stream.repeats >= STUCK_REPEATS:
+                self._problems.report(topic, "clock", f"every stamp is {stamp_ns / 1e9:.3f} s; stamp each message")
+            return False
+        stream.accepted_ns.append(stamp_ns)
+        stream.stray_ns, stream.repeats = None, 0
+        for other in self._streams.values():
+            other.overruled |= other.rank < rank
+        if self.now_ns is None or stamp_ns > self.now_ns:
+            self.now_ns, self._leader = stamp_ns, topic
+        self._problems.clear(topic, "clock")
+        return True
+
+    def _in_step(self, stream: _Stream, stamp_ns: int) -> bool:
+        if stream.accepted_ns and stamp_ns < stream.accepted_ns[-1] - MAX_REORDER_NS:
+            return False
+        return self.now_ns is None or abs(stamp_ns - self.now_ns) <= MAX_SKEW_NS
+
+    def _confirms_jump(self, stream: _Stream, stamp_ns: int) -> bool:
+        """One odd stamp never moves the clock. A second witness does, or a lasting run that nothing outranks."""
+        if stream.stray_ns and 0 < stamp_ns - stream.stray_ns[1] <= MAX_PAUSE_NS:
+            stream.stray_ns = stream.stray_ns[0], stamp_ns
+        else:
+            stream.stray_ns, stream.overruled = (stamp_ns, stamp_ns), False
+        run_ns = stamp_ns - stream.stray_ns[0]
+        others = [other for other in self._streams.values() if other is not stream and other.accepted_ns]
+        outranks = all(other.rank < stream.rank for other in others)
+        if not stream.accepted_ns:
+            return outranks and run_ns > 0
+        if not others:
+            return run_ns > 0
+        witnesses = (other.stray_ns[1] for other in others if other.stray_ns)
+        if stamp_ns > 0 and any(abs(stamp_ns - witness_ns) <= MAX_SKEW_NS for witness_ns in witnesses):
+            return not stream.overruled
+        return run_ns > MAX_SKEW_NS and not stream.overruled
+
+    def _jump(self, stamp_ns: int) -> None:
+        assert self.now_ns is not None
+        if not 0 < stamp_ns - self.now_ns <= MAX_PAUSE_NS:
+            text = f"stamps went from {self.now_ns / 1e9:.1f} s to {stamp_ns / 1e9:.1f} s; starting afresh"
+            self._problems.report("clock", "jump", text)
+            self._problems.clear("clock", "jump")
+            for stream in self._streams.values():
+                stream.accepted_ns.clear()
+            self._on_jump()
+        for stream in self._streams.values():
+            stream.stray_ns = None
+        self.now_ns = None
+
+    def _refuse(self, topic: str, stream: _Stream, stamp_ns: int) -> bool:
+        assert self.now_ns is not None
+        gap_ns = self.now_ns - stamp_ns
+        text = f"stamp {stamp_ns / 1e9:.1f} s is {abs(gap_ns) / 1e9:.1f} s {'behind' if gap_ns > 0 else 'ahead of'} "
+        text += f"{self._leader} ({self.now_ns / 1e9:.1f} s), so the message is dropped"
+        if stream.accepted_ns and stream.stray_ns == (stamp_ns, stamp_ns):
+            self._problems.report(topic, "stamp", text)
+            self._problems.clear(topic, "stamp")
+        elif stream.accepted_ns and not stream.overruled:
+            pass  # a jump that awaits its witness
+        elif stream.rank is Rank.IMAGE and stamp_ns:
+            remedy = f"use one clock, or add {gap_ns / 1e9:.2f} to robot.camera_time_offset_s"
+            self._problems.report(topic, "clock", f"{text}; {remedy}")
+        else:
+            self._problems.report(topic, "clock", f"{text}; stamp every topic with one clock")
+        return False

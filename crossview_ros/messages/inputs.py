@@ -1,0 +1,155 @@
+"""Messages in, measurements out. It takes rclpy's messages and rosbags' alike, and raises on none."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from decimal import Decimal
+
+import numpy as np
+
+from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.transforms import frame_name
+from crossview_ros.measurements import Fix, Frame, InitialPose, Odometry
+from crossview_ros.messages.camera_input import CameraInput
+from crossview_ros.messages.clocks import Clock, Rank
+from crossview_ros.messages.fields import PLANAR, Message, matrix, planar, stamp_ns, usable_covariance
+from crossview_ros.messages.fixes import read_fix
+from crossview_ros.messages.mounting import Mounting
+from crossview_ros.messages.problems import Problems
+from crossview_ros.settings.robot import MOUNT_FIELDS, RobotSettings
+
+START_UP_NS = 10**9  # TF and camera_info may trail a topic's first messages by this much without a word
+CLICKED_COVARIANCE = np.diag([0.5, 0.5, math.radians(15)]) ** 2  # RViz's own
+MOVING_M_S = 0.2
+
+
+class Inputs:
+    def __init__(
+        self,
+        settings: RobotSettings,
+        cameras: Sequence[str],
+        warn: Callable[[str], object],
+        on_clock_jump: Callable[[], object] = lambda: None,
+    ) -> None:
+        given = {
+            "camera_mount": len(settings.camera_mount) // len(MOUNT_FIELDS),
+            "calibration": len(settings.calibration),
+        }
+        for name, count in given.items():
+            if cameras and count not in (0, len(cameras)):
+                raise CrossviewError(f"robot.{name} is for {count} cameras; give one for each of {', '.join(cameras)}")
+        self.odom_frame: str | None = None
+        self._settings = settings
+        self._offset_ns = round(Decimal(str(settings.camera_time_offset_s)) * 10**9)
+        self._problems = Problems(warn)
+        self._clock = Clock(self._problems, on_clock_jump)
+        self._mounting = Mounting(settings)
+        self._cameras = {
+            topic: CameraInput(topic, index, settings, self._mounting, self._problems)
+            for index, topic in enumerate(cameras)
+        }
+        self._first_ns: dict[str, int] = {}
+        self._last_odom_T_child = np.zeros((4, 4))
+
+    @property
+    def problems(self) -> list[str]:
+        return self._problems.standing()
+
+    def problems_of(self, topic: str) -> list[str]:
+        return self._problems.standing(topic)
+
+    def tf(self, message: Message, static: bool) -> None:
+        for edge in message.transforms:
+            with self._reporting(f"TF {edge.header.frame_id} → {edge.child_frame_id}"):
+                parent_T_child = matrix(edge.transform.translation, edge.transform.rotation)
+                self._mounting.tree.add(edge.header.frame_id, edge.child_frame_id, parent_T_child, static)
+
+    def camera_info(self, message: Message, image_topic: str) -> None:
+        self._cameras[image_topic].calibrate(message)
+
+    def image(self, message: Message, topic: str) -> Frame | None:
+        time_ns = stamp_ns(message.header.stamp) + self._offset_ns
+        if self._clock.admit(topic, Rank.IMAGE, time_ns):
+            with self._reporting(topic, quietly=self._starting(topic, time_ns)):
+                return self._cameras[topic].frame(message, time_ns)
+        return None
+
+    def fix(self, message: Message, topic: str) -> Fix | None:
+        with self._reporting(topic):
+            fix = read_fix(message)
+            if not self._clock.admit(topic, Rank.FIX, fix.stamp_ns):
+                return None
+            if fix.covariance is None:
+                self._problems.report(topic, "covariance", "no usable covariance; assuming fusion.gnss_sigma_m")
+            else:
+                self._problems.clear(topic, "covariance")
+            if self._settings.antenna_xy_m:
+                return replace(fix, antenna_xy=np.array(self._settings.antenna_xy_m))
+            base_T_antenna = self._lever_arm(
+                topic, message.header.frame_id, fix.stamp_ns, ", or set robot.antenna_xy_m"
+            )
+            return fix if base_T_antenna is None else replace(fix, antenna_xy=base_T_antenna[:2, 3])
+        return None
+
+    def odometry(self, message: Message, topic: str) -> Odometry | None:
+        time_ns = stamp_ns(message.header.stamp)
+        with self._reporting(topic):
+            odom_T_child = matrix(message.pose.pose.position, message.pose.pose.orientation)
+            if not self._clock.admit(topic, Rank.ODOMETRY, time_ns):
+                return None
+            self._check_moves(odom_T_child, message.twist.twist.linear.x)
+            self.odom_frame = frame_name(message.header.frame_id) or None
+            base_T_child = self._lever_arm(topic, message.child_frame_id or self._mounting.base, time_ns)
+            if base_T_child is None:  # were TF to come a moment later, the robot would seem to jump
+                return None
+            odom_T_base = odom_T_child @ np.linalg.inv(base_T_child)
+            up = odom_T_base[2, :3]
+            return Odometry(
+                time_ns, planar(odom_T_base), math.atan2(up[1], up[2]), math.atan2(-up[0], math.hypot(*up[1:]))
+            )
+        return None
+
+    def initial_pose(self, message: Message, map_frame: str = "map") -> InitialPose | None:
+        """It holds now: RViz stamps it by another computer's clock, and people leave the stamp out."""
+        with self._reporting("initialpose"):
+            if frame_name(message.header.frame_id) not in ("", frame_name(map_frame)):
+                raise CrossviewError(f"it is in {message.header.frame_id}; set RViz's fixed frame to {map_frame}")
+            pose = planar(matrix(message.pose.pose.position, message.pose.pose.orientation))
+            covariance = usable_covariance(np.reshape(message.pose.covariance, (6, 6))[PLANAR])
+            time_ns = stamp_ns(message.header.stamp) if self._clock.now_ns is None else self._clock.now_ns
+            return InitialPose(time_ns, pose, CLICKED_COVARIANCE if covariance is None else covariance)
+        return None
+
+    def _lever_arm(self, topic: str, frame: str, time_ns: int, remedy: str = "") -> np.ndarray | None:
+        """`base_T_frame`. None while TF may still be on its way; after that an unknown frame is at the base."""
+        starting, base = self._starting(topic, time_ns), self._mounting.base
+        base_T_frame = self._mounting.sensor(frame)
+        if base_T_frame is not None:
+            self._problems.clear(topic, "frame")
+        elif not starting:
+            text = f"no transform {base} → {frame!r}, so it is taken to be at {base}; publish it on /tf_static{remedy}"
+            self._problems.report(topic, "frame", text)
+            return np.eye(4)
+        return base_T_frame
+
+    def _check_moves(self, odom_T_child: np.ndarray, speed_m_s: float) -> None:
+        stuck = not odom_T_child[:2, 3].any() and np.array_equal(odom_T_child, self._last_odom_T_child)
+        self._last_odom_T_child = odom_T_child
+        if stuck and abs(speed_m_s) > MOVING_M_S:
+            raise CrossviewError("its pose stays at zero while its twist moves; use odometry that has a pose")
+
+    def _starting(self, topic: str, time_ns: int) -> bool:
+        return 0 <= time_ns - self._first_ns.setdefault(topic, time_ns) < START_UP_NS
+
+    @contextmanager
+    def _reporting(self, topic: str, quietly: bool = False) -> Iterator[None]:
+        """Turn a refusal into a problem that stands until the topic's next good message."""
+        try:
+            yield
+        except CrossviewError as error:
+            self._problems.report(topic, "message", str(error), quietly)
+        else:
+            self._problems.clear(topic, "message")
