@@ -29,6 +29,7 @@ else:
 
 SUFFIXES = (".mcap", ".db3", ".bag", ".mcap.zstd", ".db3.zstd")
 REPAIRS = {".mcap": "mcap recover", ".db3": "sqlite3's .recover", ".bag": "rosbag reindex"}
+TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message begins so
 _UNSET = interfaces.QosTime(0, 0)
 _LATCHED = interfaces.Qos(
@@ -60,8 +61,8 @@ def typestore(ros1: bool = False) -> Typestore:
     """The standard messages, whose layouts are the same in every distribution. So a bag's own definitions, which
     may be missing or hold types that cannot be parsed, are never needed."""
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
-    for name in {"tf2_msgs/msg/TFMessage", "tf/msg/tfMessage"} - store.types.keys() if ros1 else ():
-        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
+    if TF_MESSAGE not in store.types:
+        store.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", TF_MESSAGE))
     return store
 
 
@@ -86,8 +87,8 @@ class Bag:
         self.end_ns: int = max(reader.end_time for reader in self._readers)
         self.topics: dict[str, Topic] = {}
         for connection in (each for reader in self._readers for each in reader.connections if each.msgcount):
-            known = self.topics.get(connection.topic, Topic(connection.msgtype, 0))
-            if known.kind == connection.msgtype:
+            known = self.topics.get(connection.topic, Topic(_kind(connection), 0))
+            if known.kind == _kind(connection):
                 self.topics[connection.topic] = Topic(known.kind, known.count + connection.msgcount)
         self._corrupt: set[str] = set()
 
@@ -123,7 +124,7 @@ class Bag:
         """The same as bytes that a ROS 2 publisher takes."""
         for topic, arrival_ns, data in self._raw(topics, start_ns, stop_ns):
             kind = self.topics[topic].kind
-            yield topic, arrival_ns, bytes(typestore(True).ros1_to_cdr(data, kind)) if self.is_ros1 else data
+            yield topic, arrival_ns, bytes(typestore().ros1_to_cdr(data, kind)) if self.is_ros1 else data
 
     def _raw(
         self, topics: Collection[str], start_ns: int | None, stop_ns: int | None
@@ -131,7 +132,7 @@ class Bag:
         parts = []
         for reader in self._readers:
             wanted = {(topic, self.topics[topic].kind) for topic in topics if topic in self.topics}
-            if connections := [each for each in reader.connections if (each.topic, each.msgtype) in wanted]:
+            if connections := [each for each in reader.connections if (each.topic, _kind(each)) in wanted]:
                 parts.append(reader.messages(connections, start_ns, stop_ns))
         try:
             for connection, arrival_ns, data in heapq.merge(*parts, key=lambda record: record[1]):
@@ -162,6 +163,10 @@ class BagWriter:
                 topic, kind, typestore=typestore(), offered_qos_profiles=[_LATCHED] if latched else []
             )
         self._writer.write(self._connections[topic], arrival_ns, typestore().serialize_cdr(message, kind))
+
+
+def _kind(connection: interfaces.Connection) -> str:
+    return TF_MESSAGE if connection.msgtype == "tf/msg/tfMessage" else connection.msgtype
 
 
 def _storage_files(path: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from crossview_ros.errors import CrossviewError
 
 IMAGE = ("Image", "CompressedImage")
-TF = ("TFMessage", "tfMessage")
+TF = ("TFMessage",)
 NOT_A_CAMERA = re.compile(r"depth|disparity|confidence|/debug_image$", re.IGNORECASE)
 NONE = "none"
 
@@ -84,7 +84,7 @@ def find_topic(kinds: Mapping[str, str], name: str, types: Sequence[str], flag: 
 
 
 def of_type(kinds: Mapping[str, str], types: Sequence[str]) -> list[str]:
-    standard = ("sensor_msgs/", "nav_msgs/", "geometry_msgs/", "tf2_msgs/", "tf/")
+    standard = ("sensor_msgs/", "nav_msgs/", "geometry_msgs/", "tf2_msgs/")
     return sorted(name for name, kind in kinds.items() if kind.startswith(standard) and kind.split("/")[-1] in types)
 
 
