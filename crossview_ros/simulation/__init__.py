@@ -1,0 +1,1 @@
+"""Simulated worlds, and drives and training views rendered from them."""

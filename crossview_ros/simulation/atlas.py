@@ -1,0 +1,108 @@
+"""Many worlds on one device, and batches of ground and aerial views drawn from them."""
+
+from __future__ import annotations
+
+import math
+import os
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossview_ros.model.layout import BLOCK_PX, TRAINING_RADIUS_M
+from crossview_ros.simulation import appearance, mosaics
+from crossview_ros.simulation.dice import Dice
+from crossview_ros.simulation.rasters import centres, sample
+from crossview_ros.simulation.worlds import catalogue
+from crossview_ros.simulation.worlds.world import M_PER_PX, Layer
+
+
+@dataclass(frozen=True)
+class Views:
+    """Colours run from 0 to 1. The aerial frame is east and north of the aerial picture's centre."""
+
+    aerial: Tensor  # (batch, 3, 392, 392)
+    imaged: Tensor  # (batch, 1, 392, 392) bool: where there is imagery
+    ground: Tensor  # (batch, 3, 224, 224)
+    range_m: Tensor  # (batch, 1, 224, 224)
+    movable: Tensor  # (batch, 1, 224, 224)
+    pose: Tensor  # (batch, 3): x, y and yaw of the base in the aerial frame
+    kind: Tensor  # (batch,): equal for worlds of one style
+
+
+class Atlas:
+    """`count` worlds. Those of different seeds share no procedural land, and `unseen` ones no orthophoto."""
+
+    def __init__(
+        self, count: int, seed: int, device: torch.device, orthophotos: Path | None = None, unseen: bool = False
+    ) -> None:
+        plans = catalogue.plan(count, seed, orthophotos, unseen)
+        self._layers = torch.empty((count, Layer.COUNT, *[catalogue.SIZE_PX] * 2), dtype=torch.uint8, device=device)
+        self._tracks: list[list[np.ndarray]] = []
+        self._kinds = torch.tensor([plan.style for plan in plans], device=device)
+        self._photographed = torch.tensor([plan.tile is not None for plan in plans], device=device).float()
+        workers = min(os.cpu_count() or 1, 1 + count // 16)
+        with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
+            for index, (layers, tracks) in enumerate((pool.map if workers > 1 else map)(catalogue.build, plans)):
+                self._layers[index] = torch.from_numpy(layers)
+                self._tracks.append(tracks)
+
+    @torch.no_grad()
+    def draw(self, batch: int, seed: int) -> Views:
+        """Each pair is turned, rescaled and has the robot off its centre: a network cannot learn the answer's place."""
+        rng, device = np.random.default_rng(seed), self._layers.device
+        dice = Dice(seed, batch, device)
+        worlds = rng.choice([index for index, tracks in enumerate(self._tracks) if tracks], batch)
+        placed = [_place(self._tracks[world], rng) for world in worlds]
+        world_T_aerial, trail = (
+            torch.tensor(np.array(part), device=device).float() for part in zip(*placed, strict=True)
+        )
+        index = torch.from_numpy(worlds).to(device)
+        layers = _cut(self._layers[index], world_T_aerial)
+        photographed = self._photographed[index].view(-1, 1, 1, 1)
+
+        aerial = appearance.from_above(layers, photographed, dice)
+        x_m, y_m = centres(BLOCK_PX, M_PER_PX, device)
+        edge = dice.uniform(0, math.tau)
+        imaged = x_m * edge.cos() + y_m * edge.sin() < dice.uniform(0, 30) / dice.chance(0.08)
+        _clear_the_way(layers, trail)
+        land = appearance.from_the_ground(layers, photographed, dice)
+        ground, range_m, movable = mosaics.render(land, trail, mosaics.Rig.draw(dice), dice)
+        return Views(aerial * imaged, imaged, ground, range_m, movable, trail[:, 0], self._kinds[index])
+
+
+def _place(tracks: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The 2×3 map from the aerial frame to the world, and the robot's trail in the aerial frame."""
+    lengths = np.array([len(track) for track in tracks], float)
+    track = tracks[rng.choice(len(tracks), p=lengths / lengths.sum())]
+    steps = np.maximum(rng.integers(3, len(track)) - np.arange(mosaics.FRAMES) * rng.integers(1, 4), 0)
+    turn = rng.uniform(0, math.tau)
+    linear = np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
+    linear = linear * [1, rng.choice([1, -1], p=[0.75, 0.25])] * rng.uniform(0.85, 1.15)
+    position = rng.uniform(-TRAINING_RADIUS_M, TRAINING_RADIUS_M, 2)
+    origin = track[steps[0]] + rng.normal(0, 0.45, 2) - linear @ position
+    to_aerial = np.linalg.inv(linear).T
+    xy = position + (track[steps] - track[steps[0]]) @ to_aerial
+    east, north = (np.gradient(track, axis=0)[steps] @ to_aerial).T
+    return np.column_stack([linear, origin]), np.column_stack([xy, np.arctan2(north, east) + rng.normal(0, 0.05)])
+
+
+def _cut(layers: Tensor, world_T_aerial: Tensor) -> Tensor:
+    x_m, y_m = centres(BLOCK_PX, M_PER_PX, layers.device)
+    per_x, per_y, origin = world_T_aerial[..., None, None].unbind(2)
+    world_x, world_y = (per_x * x_m + per_y * y_m + origin).split(1, 1)
+    cut = partial(sample, x_m=world_x, y_m=world_y, half_m=catalogue.SIZE_PX * M_PER_PX / 2)
+    return torch.cat([cut(layers[:, : Layer.SOLID].float()), cut(layers[:, Layer.SOLID :].float(), mode="nearest")], 1)
+
+
+def _clear_the_way(layers: Tensor, trail: Tensor) -> None:
+    """Take away the vehicles that stand where the robot drove."""
+    vehicles = layers[:, Layer.VEHICLES + 1 : Layer.VEHICLES + 2]
+    x_m, y_m = trail[:, None, :, None, 0], trail[:, None, :, None, 1]
+    met = sample(vehicles, x_m, y_m, BLOCK_PX * M_PER_PX / 2, "nearest").transpose(1, 2)
+    vehicles *= (vehicles != met).all(1, keepdim=True)

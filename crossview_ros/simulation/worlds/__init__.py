@@ -1,0 +1,1 @@
+"""Worlds as rasters: procedural ones, and orthophotos with their buildings and trees raised."""
