@@ -2,13 +2,47 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
 import numpy as np
+
+from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.cameras import Camera
 
 BASE_RATE = 0.03  # bare ground beside the robot: feet, leaves and moving shadows
 PEAK_RATE = 0.15  # the row just below the horizon, where all distant traffic gathers
 TRAFFIC_HEIGHT_M = 1.7
 CLEARANCE_M = 2.0  # traffic keeps about this far from the camera
 FREE_PATH_M = 10.0
+MAX_SHAPE_ERROR = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class PixelPriors:
+    """What a user knows of one camera's pixels, as grey images of any size with the camera's proportions."""
+
+    mask: np.ndarray | None = None  # black where the camera sees the robot itself
+    movable: np.ndarray | None = None  # white where something that moves is always seen
+
+    @staticmethod
+    def read(mask_path: str, movable_path: str) -> PixelPriors:
+        """An empty path gives no image."""
+        mask = _read_grey(mask_path) if mask_path else None
+        if mask is not None:
+            if not mask.any():
+                raise CrossviewError(f"the mask {mask_path} hides everything; paint white what the camera should use")
+            # Halfway to the brightest value suits masks of 0 and 1, and those that JPEG has smudged.
+            mask = (mask > mask.max() / 2).astype(np.uint8) * 255
+        return PixelPriors(mask, _read_grey(movable_path) if movable_path else None)
+
+    def sized(self, camera: Camera) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The mask and the prior at the camera's size."""
+        return _sized(self.mask, camera, "ground.mask"), _sized(self.movable, camera, "ground.movable")
+
+
+NO_PRIORS = PixelPriors()
 
 
 def default_prior(rays: np.ndarray, height_m: float) -> np.ndarray:
@@ -24,3 +58,31 @@ def default_prior(rays: np.ndarray, height_m: float) -> np.ndarray:
     stretch_m = np.maximum(np.maximum(to_ground_m, to_roofs_m) - enters_m, 0)
     floor = np.where(slope < 0, BASE_RATE, 0.0)
     return (floor + (PEAK_RATE - floor) * -np.expm1(-stretch_m / FREE_PATH_M)).astype(np.float32)
+
+
+def _read_grey(path: str) -> np.ndarray:
+    """Transparent pixels count as white: a mask is often black paint on an empty layer."""
+    try:
+        data = np.fromfile(Path(path).expanduser(), np.uint8)
+    except OSError as error:
+        raise CrossviewError(f"cannot read {path}: {error.strerror}") from error
+    image = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if data.size else None
+    if image is None or image.dtype.kind != "u":
+        raise CrossviewError(f"{path} is not an 8- or 16-bit image; save it as a PNG")
+    layers = np.atleast_3d(image).astype(np.float32) / np.iinfo(image.dtype).max
+    grey = layers[..., :3].mean(axis=-1)
+    if layers.shape[-1] == 4:
+        grey = 1 - (1 - grey) * layers[..., 3]
+    return np.round(grey * 255).astype(np.uint8)
+
+
+def _sized(image: np.ndarray | None, camera: Camera, setting: str) -> np.ndarray | None:
+    if image is None:
+        return None
+    height, width = image.shape
+    if abs(width * camera.height / (height * camera.width) - 1) > MAX_SHAPE_ERROR:
+        raise CrossviewError(
+            f"{setting} is {width}×{height}, which does not fit images of {camera.width}×{camera.height}; "
+            "draw it over a frame of this camera"
+        )
+    return cv2.resize(image, (camera.width, camera.height), interpolation=cv2.INTER_LINEAR)
