@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import math
+import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +25,8 @@ _TITLE_ROWS = 50  # how far down the header may stand
 _DELIMITERS = ",;\t| "
 _SPELLINGS = {"lat": "latitude", "lon": "longitude", "lng": "longitude", "long": "longitude"}
 _UNITS = {"m": ("m", "metres", "meters"), "deg": ("°", "deg", "degrees")}
+_UNIT_NAMES = {"", "-", "s", "ns", *_UNITS["m"], *_UNITS["deg"]}
+_CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.IGNORECASE)
@@ -45,6 +48,8 @@ class Row:
     def text(self, column: str, default: str | None = None) -> str:
         if self.has(column):
             return self.cells[column]
+        if default is None and self.cells.get(column):
+            raise self.bad(column, "give a value, or remove the row")
         if default is None:
             raise self.error(f"{column} has no value; fill it in, or remove the row")
         return default
@@ -59,7 +64,7 @@ class Row:
         return Decimal(text.replace(",", "."))
 
     def number(self, column: str, default: float | None = None, limits: tuple[float, float] | None = None) -> float:
-        if default is not None and not self.has(column):
+        if default is not None and not self.cells.get(column):
             return default
         value = float(self.exact(column))
         low, high = limits or (-1e300, 1e300)
@@ -81,7 +86,7 @@ class Row:
     def path(self, column: str) -> Path:
         """A file or folder that exists, relative to the table."""
         text = self.text(column)
-        path = self.file.parent / Path(text.replace("\\", "/")).expanduser()
+        path = self.file.parent / re.sub(r"^~(?=/)", lambda _: str(Path.home()), text.replace("\\", "/"))
         if not path.exists():
             raise self.bad(column, f"{path} does not exist; give a path relative to the table, or an absolute one")
         return path
@@ -109,7 +114,7 @@ def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] |
         raise CrossviewError(f"{path}, line {header_line}: two columns mean {twice[0]}; rename or remove one")
     rows = []
     for line, cells in _records(path, text, delimiter):
-        if line <= header_line or cells[0].startswith("#"):
+        if line <= header_line or _is_remark(path, cells):
             continue
         if _column_name(cells[-1], spellings) == columns[-1] != "" and _names(cells, spellings) == columns:
             continue  # files joined end to end repeat the header
@@ -149,6 +154,13 @@ def _records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
             line = reader.line_num + 1
     except csv.Error as error:
         raise CrossviewError(f"{path}, line {line}: {error}; close the quote, or save the file as CSV") from error
+
+
+def _is_remark(path: Path, cells: Sequence[str]) -> bool:
+    """A comment, a code fence, or a row that only repeats our own units."""
+    if cells[0].startswith(("#", "```")):  # unless it is a spreadsheet's error, or a file's name
+        return not (_CELL_ERROR.fullmatch(cells[0]) or os.path.isfile(path.parent / cells[0]))  # noqa: PTH113
+    return all(cell.strip("()[]") in _UNIT_NAMES for cell in cells)
 
 
 def _find_header(

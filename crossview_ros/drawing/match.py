@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from crossview_ros.matching.interface import Match, Query, SearchWindow
 from crossview_ros.measurements import Frame
 
 PANEL_PX = 400
-PHOTO_WIDTH_PX = 608
+_WIDTHS_PX = 608, PANEL_PX, PANEL_PX
 _GAP_PX = 8
 _STRIP_PX = 32
+SHEET_SIZE = sum(_WIDTHS_PX) + 4 * _GAP_PX, PANEL_PX + 2 * _STRIP_PX + 16
 _VIEW_SIZE_M = VIEW_GRID.width * VIEW_GRID.m_per_px
 
 
@@ -45,10 +47,10 @@ def draw_match(
     imagery.scale_bar()
     panels = {
         "Camera": None if query.frame is None else upright(query.frame),
-        "Ground projection, north up": _projected(query.view, match.map_T_base if match else window.centre, grid),
+        "Ground projection, north up": draw_view(query.view, match.map_T_base if match else window.centre, grid),
         "Likelihood (orange: prior, blue: match, 95%)": imagery.rgb,
     }
-    return _sheet(panels, f"{describe(match)}    {caption}", credit)
+    return draw_sheet(panels, f"{describe(match)}    {caption}", credit)
 
 
 def draw_projection(
@@ -64,8 +66,8 @@ def draw_projection(
     imagery = Canvas(grid, patch)
     imagery.arrow(map_T_base, ESTIMATE)
     imagery.scale_bar()
-    panels = {"Camera": photo_rgb, "Ground projection": _projected(view, map_T_base, grid), "Imagery": imagery.rgb}
-    return _sheet(dict(panels), caption, credit)
+    panels = {"Camera": photo_rgb, "Ground projection": draw_view(view, map_T_base, grid), "Imagery": imagery.rgb}
+    return draw_sheet(panels, caption, credit)
 
 
 def describe(match: Match | None) -> str:
@@ -85,7 +87,7 @@ def upright(frame: Frame) -> np.ndarray:
     return np.rot90(frame.rgb, round(math.atan2(up_x, -up_y) / (math.pi / 2)))
 
 
-def _projected(view: GroundView, map_T_base: Pose2, grid: Grid) -> np.ndarray:
+def draw_view(view: GroundView, map_T_base: Pose2, grid: Grid) -> np.ndarray:
     """On the imagery's own grid, so that the eye can compare them, unless a wide search would make it tiny."""
     if grid.width * grid.m_per_px > 1.5 * _VIEW_SIZE_M:
         grid = match_grid(SearchWindow(map_T_base, 0.0, 0.0))
@@ -96,11 +98,11 @@ def _projected(view: GroundView, map_T_base: Pose2, grid: Grid) -> np.ndarray:
     return canvas.rgb
 
 
-def _sheet(panels: dict[str, np.ndarray | None], caption: str, credit: str) -> np.ndarray:
-    widths = PHOTO_WIDTH_PX, PANEL_PX, PANEL_PX
-    sheet = blank(sum(widths) + 4 * _GAP_PX, PANEL_PX + 2 * _STRIP_PX + 16)
+def draw_sheet(panels: Mapping[str, np.ndarray | None], caption: str, credit: str) -> np.ndarray:
+    """One wide panel and two square ones, each under its title."""
+    sheet = blank(*SHEET_SIZE)
     left = _GAP_PX
-    for (title, panel), width in zip(panels.items(), widths, strict=True):
+    for (title, panel), width in zip(panels.items(), _WIDTHS_PX, strict=True):
         put_text(sheet, title, left, _STRIP_PX - 10, MUTED)
         if panel is not None:
             rgb = fit(panel, width, PANEL_PX)

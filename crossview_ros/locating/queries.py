@@ -58,12 +58,12 @@ class _Options(Row):
     """The command line as a row, so that both are held to the same rules."""
 
     def text(self, column: str, default: str | None = None) -> str:
-        if default is None and not self.has(column):
+        if default is None and column not in self.cells:
             raise CrossviewError(f"give {_option(column)}; see crossview locate --help")
         return super().text(column, default)
 
     def path(self, column: str) -> Path:
-        return Path(self.text(column))
+        return Path(self.cells[column])
 
     def bad(self, column: str, fix: str) -> CrossviewError:
         return CrossviewError(f"{_option(column)} is {self.cells[column]}: {fix}")
@@ -83,7 +83,7 @@ def read_queries(path: Path, imagery: ImagerySettings, defaults: Mapping[str, st
     shared = dict(defaults)
     if "camera" in shared:  # typed on the command line, so not relative to the table
         shared["camera"] = str(Path(shared["camera"]).absolute())
-    filled = [{**row.cells, **{name: text for name, text in shared.items() if not row.has(name)}} for row in rows]
+    filled = [{**row.cells, **{name: text for name, text in shared.items() if not row.cells.get(name)}} for row in rows]
     return _parse([replace(row, cells=cells) for row, cells in zip(rows, filled, strict=True)], imagery)
 
 
@@ -133,7 +133,7 @@ def _query(row: Row, photo: Photo, camera: Camera | None, imagery: ImagerySettin
     else:
         latitude, longitude = row.number("latitude", limits=(-90, 90)), row.number("longitude", limits=(-180, 360))
     yaw_range_deg = row.number("yaw_range_deg", DEFAULT_YAW_RANGE_DEG if row.has("yaw_deg") else 180, (0, 180))
-    yaw_deg = row.number("yaw_deg", 0.0 if yaw_range_deg == 180 else None, (-360, 360))
+    yaw_deg = row.number("yaw_deg", limits=(-360, 360)) if row.has("yaw_deg") or yaw_range_deg < 180 else 0.0
     pitch_deg, roll_deg = row.number("pitch_deg", 0.0, (-90, 90)), row.number("roll_deg", 0.0, (-180, 180))
     height_m = row.number("height_m", None if camera else 1.5, (0.05, 50))
     return PhotoQuery(
