@@ -26,23 +26,29 @@ class PixelPriors:
     mask: np.ndarray | None = None  # black where the camera sees the robot itself
     movable: np.ndarray | None = None  # white where something that moves is always seen
 
-    @staticmethod
-    def read(mask_path: str, movable_path: str) -> PixelPriors:
-        """An empty path gives no image."""
-        mask = _read_grey(mask_path) if mask_path else None
-        if mask is not None:
-            if not mask.any():
-                raise CrossviewError(f"the mask {mask_path} hides everything; paint white what the camera should use")
-            # Halfway to the brightest value suits masks of 0 and 1, and those that JPEG has smudged.
-            mask = (mask > mask.max() / 2).astype(np.uint8) * 255
-        return PixelPriors(mask, _read_grey(movable_path) if movable_path else None)
-
     def sized(self, camera: Camera) -> tuple[np.ndarray | None, np.ndarray | None]:
         """The mask and the prior at the camera's size."""
         return _sized(self.mask, camera, "ground.mask"), _sized(self.movable, camera, "ground.movable")
 
 
 NO_PRIORS = PixelPriors()
+
+
+class PriorFiles:
+    """Each path is empty, one image for every camera, or a folder of images named by `file_name`."""
+
+    def __init__(self, mask_path: str, movable_path: str) -> None:
+        self._masks = {name: _binary(mask, mask_path) for name, mask in _read_all(mask_path).items()}
+        self._movable = _read_all(movable_path)
+
+    def of(self, camera_name: str) -> PixelPriors:
+        name = file_name(camera_name)
+        return PixelPriors(*(images.get(name, images.get("")) for images in (self._masks, self._movable)))
+
+
+def file_name(camera_name: str) -> str:
+    """What a camera's image is called in a folder of masks or priors."""
+    return camera_name.strip("/").replace("/", "_") + ".png"
 
 
 def default_prior(rays: np.ndarray, height_m: float) -> np.ndarray:
@@ -60,10 +66,26 @@ def default_prior(rays: np.ndarray, height_m: float) -> np.ndarray:
     return (floor + (PEAK_RATE - floor) * -np.expm1(-stretch_m / FREE_PATH_M)).astype(np.float32)
 
 
-def _read_grey(path: str) -> np.ndarray:
+def _read_all(text: str) -> dict[str, np.ndarray]:
+    path = Path(text).expanduser()
+    if not (text and path.is_dir()):
+        return {"": _read_grey(path)} if text else {}
+    if not (images := {file.name: _read_grey(file) for file in path.glob("[!.]*.png")}):
+        raise CrossviewError(f"{path} holds no PNG; give an image, or a folder with one for each camera")
+    return images
+
+
+def _binary(mask: np.ndarray, path: str) -> np.ndarray:
+    """Halfway to the brightest value suits masks of 0 and 1, and those that JPEG has smudged."""
+    if not mask.any():
+        raise CrossviewError(f"the mask {path} hides everything; paint white what the camera should use")
+    return (mask > mask.max() / 2).astype(np.uint8) * 255
+
+
+def _read_grey(path: Path) -> np.ndarray:
     """Transparent pixels count as white: a mask is often black paint on an empty layer."""
     try:
-        data = np.fromfile(Path(path).expanduser(), np.uint8)
+        data = np.fromfile(path, np.uint8)
     except OSError as error:
         raise CrossviewError(f"cannot read {path}: {error.strerror}") from error
     image = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if data.size else None

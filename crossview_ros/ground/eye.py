@@ -1,0 +1,66 @@
+"""All that is learnt from one camera's images."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.movable import NO_PRIORS, PixelPriors
+from crossview_ros.ground.projection import checked_rgb, height_above_ground
+from crossview_ros.ground.quality import FROZEN, image_problem
+from crossview_ros.ground.tracking import Tracker
+from crossview_ros.ground.visual_odometry import Step, VisualOdometry
+from crossview_ros.ground.wheels import WheelCalibration, agree
+from crossview_ros.measurements import Frame
+
+STANDING_M, STANDING_RAD = 0.005, 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    """What one frame told."""
+
+    stamp_ns: int
+    problem: str = ""  # why the image is useless
+    step: Step | None = None
+    slipping: bool = False  # the wheels' motion over the step is wrong
+
+
+def standing(motion: Pose2) -> bool:
+    return math.hypot(motion.x, motion.y) < STANDING_M and abs(motion.yaw_rad) < STANDING_RAD
+
+
+class Eye:
+    def __init__(self, first: Frame, priors: PixelPriors = NO_PRIORS) -> None:
+        self.camera, self.priors = first.camera, priors
+        self._tracker = Tracker(first.camera, priors.sized(first.camera)[0])
+        self.odometry = VisualOdometry(self._tracker)
+        self.calibration = WheelCalibration()
+        self._grey: np.ndarray | None = None
+
+    def mount(self, frame: Frame) -> np.ndarray:
+        """Where the camera really was for the newest frame, in the wheels' metres."""
+        return self.odometry.swayed(self.calibration.corrected(frame.base_T_optical))
+
+    def look(self, frame: Frame, wheels: Pose2 | None, guess: Pose2 | None) -> Observation:
+        """`wheels` and `guess` are the motion since the last frame without a problem."""
+        height_above_ground(frame.base_T_optical)
+        before, grey = self._grey, self._tracker.grey(checked_rgb(frame))
+        self._grey = grey
+        if problem := image_problem(grey, self._tracker.usable):
+            return Observation(frame.stamp_ns, problem)
+        # A live sensor never repeats itself, but a video codec may while nothing moves.
+        if before is not None and np.array_equal(before, grey) and not (wheels and standing(wheels)):
+            return Observation(frame.stamp_ns, FROZEN)
+
+        step = self.odometry.add(frame.stamp_ns, grey, self.calibration.corrected(frame.base_T_optical), guess)
+        if step is None or wheels is None:
+            return Observation(frame.stamp_ns, step=step)
+        slipping = self.calibration.sure and not agree(step, wheels)
+        if slipping and standing(wheels):  # a lorry that pulls away beside the robot is likelier than a skid
+            return Observation(frame.stamp_ns)
+        self.calibration.add(step, wheels, frame.base_T_optical)
+        return Observation(frame.stamp_ns, step=step, slipping=slipping)

@@ -1,0 +1,150 @@
+"""Frames and wheel odometry in; motion, image problems and views of the ground out."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.eye import Eye, Observation, standing
+from crossview_ros.ground.mosaic import Mosaic
+from crossview_ros.ground.movable import PriorFiles
+from crossview_ros.ground.view import GroundView
+from crossview_ros.ground.visual_odometry import Step
+from crossview_ros.ground.wheels import agree, blend
+from crossview_ros.measurements import Frame
+from crossview_ros.settings.ground import GroundSettings
+
+__all__ = ["GroundObserver", "Observation", "Step"]
+
+# Just under whole periods of the usual frame rates, so that jitter does not skip a frame more.
+SHORTEST_PERIOD_S, LONGEST_PERIOD_S, STANDING_PERIOD_S = 0.09, 0.19, 0.49
+DUE_HEIGHTS, URGENT_HEIGHTS = 0.25, 0.8  # travel since the last frame, in camera heights
+DUE_RAD = math.radians(2.0)
+COAST_S = 0.45  # how long the last speed may stitch the mosaic
+MAX_WHEEL_M_S = 60.0  # any more is odometry that was reset
+
+
+@dataclass(frozen=True)
+class _Moment:
+    stamp_ns: int
+    odom_T_base: Pose2  # in the mosaic's own frame
+    wheels: Pose2 | None
+
+    def rolled(self, stamp_ns: int, wheels: Pose2 | None) -> Pose2 | None:
+        """The wheels' motion since this moment, if they know it."""
+        if wheels is None or self.wheels is None:
+            return None
+        motion = self.wheels.inverse() @ wheels
+        reach_m = MAX_WHEEL_M_S * abs(stamp_ns - self.stamp_ns) / 1e9
+        return motion if math.hypot(motion.x, motion.y) <= reach_m and math.isfinite(motion.yaw_rad) else None
+
+
+@dataclass
+class _Channel:
+    eye: Eye
+    looked: _Moment | None = None  # the last frame that was decoded
+    used: _Moment | None = None  # and the last that had no problem
+    slipping: bool = False
+
+
+class GroundObserver:
+    """Serves any number of cameras, from one thread. The result depends only on what was added, and in what order."""
+
+    def __init__(self, settings: GroundSettings) -> None:
+        self._priors = PriorFiles(settings.mask, settings.movable)
+        self._mosaic = Mosaic()
+        self._channels: dict[str, _Channel] = {}
+        self._now: _Moment | None = None  # the newest frame in the mosaic
+        self._step: Step | None = None  # the newest that was given out
+
+    @property
+    def stamp_ns(self) -> int:
+        """When the base was at the centre of the snapshot."""
+        return self._now.stamp_ns if self._now else 0
+
+    def snapshot(self) -> GroundView:
+        return self._mosaic.snapshot(self._now.odom_T_base if self._now else Pose2())
+
+    def add(
+        self, frame: Frame, wheels: Pose2 | None = None, scale: float = 1.0, yaw_bias_rad_s: float = 0.0
+    ) -> Observation | None:
+        """None for a frame that is not needed, and is never decoded. A corrupt one raises and changes nothing.
+
+        `wheels` is the raw odometry at the frame's stamp. `scale` and `yaw_bias_rad_s` are the known errors of the
+        wheels, or without them of the steps. They make the mosaic true, and leave the steps as measured.
+        """
+        channel = self._channels.get(frame.camera_name)
+        if channel is None or channel.eye.camera != frame.camera:
+            channel = self._channels[frame.camera_name] = _Channel(Eye(frame, self._priors.of(frame.camera_name)))
+        if not self._due(channel, frame, wheels):
+            return None
+        stamp_ns, used = frame.stamp_ns, channel.used
+        rolled = used.rolled(stamp_ns, wheels) if used else None
+        coasted = self._coasted(stamp_ns - used.stamp_ns) if used else None
+        seen = channel.eye.look(frame, rolled, coasted if channel.slipping else rolled or coasted)
+        channel.looked, channel.slipping = _Moment(stamp_ns, Pose2(), wheels), seen.slipping
+        if seen.problem:
+            return seen
+
+        def after(start: _Moment, motion: Pose2) -> Pose2:
+            drift_rad = 0.0 if standing(motion) else yaw_bias_rad_s * (stamp_ns - start.stamp_ns) / 1e9
+            return start.odom_T_base @ Pose2(motion.x * scale, motion.y * scale, motion.yaw_rad - drift_rad)
+
+        if used and seen.step and (self._step is None or seen.step.start_ns >= self._step.end_ns):
+            self._step = seen.step
+            odom_T_base = after(used, _stitch(seen.step, rolled, seen.slipping))
+        else:
+            seen = replace(seen, step=None, slipping=False)  # another camera may have covered this time
+            if self._now and (motion := self._unseen_motion(self._now, stamp_ns, wheels, channel.slipping)):
+                odom_T_base = after(self._now, motion)
+            else:
+                odom_T_base = self._start_again()
+        channel.used = _Moment(stamp_ns, odom_T_base, wheels)
+        if self._now is None or stamp_ns > self._now.stamp_ns or (stamp_ns == self._now.stamp_ns and seen.step):
+            self._now = channel.used
+        mount = channel.eye.mount(frame)
+        mount[2, 3] *= scale
+        self._mosaic.add(frame, odom_T_base, mount, channel.eye.priors)
+        return seen
+
+    def _due(self, channel: _Channel, frame: Frame, wheels: Pose2 | None) -> bool:
+        if channel.looked is None:
+            return True
+        period_ns = frame.stamp_ns - channel.looked.stamp_ns
+        if period_ns <= 0:
+            return False
+        rolled, period_s = channel.looked.rolled(frame.stamp_ns, wheels), period_ns / 1e9
+        if rolled and standing(rolled):
+            return period_s >= STANDING_PERIOD_S
+        if (motion := rolled or self._coasted(period_ns)) is None:
+            return period_s >= SHORTEST_PERIOD_S
+        travel_m, height_m = math.hypot(motion.x, motion.y), frame.base_T_optical[2, 3]
+        moved = travel_m >= DUE_HEIGHTS * height_m or abs(motion.yaw_rad) >= DUE_RAD
+        return travel_m > URGENT_HEIGHTS * height_m or period_s >= (SHORTEST_PERIOD_S if moved else LONGEST_PERIOD_S)
+
+    def _coasted(self, period_ns: int) -> Pose2 | None:
+        """The motion over a period, at the speed of the last step."""
+        if self._step is None:
+            return None
+        motion, share = self._step.motion, period_ns / (self._step.end_ns - self._step.start_ns)
+        chord = Pose2(yaw_rad=motion.yaw_rad * (share - 1) / 2) @ Pose2(motion.x * share, motion.y * share)
+        return Pose2(chord.x, chord.y, motion.yaw_rad * share)
+
+    def _unseen_motion(self, start: _Moment, stamp_ns: int, wheels: Pose2 | None, slipping: bool) -> Pose2 | None:
+        if stamp_ns == start.stamp_ns:
+            return Pose2()
+        fresh = self._step is not None and stamp_ns - self._step.end_ns < COAST_S * 1e9
+        coasted = self._coasted(stamp_ns - start.stamp_ns) if fresh else None
+        return coasted if slipping and coasted else start.rolled(stamp_ns, wheels) or coasted
+
+    def _start_again(self) -> Pose2:
+        """Nothing ties this frame to the mosaic. Each camera's next step still starts from about the right place."""
+        self._mosaic.clear()
+        return self._now.odom_T_base if self._now else Pose2()
+
+
+def _stitch(step: Step, rolled: Pose2 | None, slipping: bool) -> Pose2:
+    if rolled is None or slipping:
+        return step.motion
+    return blend(step, rolled) if agree(step, rolled) else rolled

@@ -1,0 +1,146 @@
+"""Follows points between two images of any lens.
+
+Ground near the camera stretches too much between frames for a tracker that only shifts patches. So the earlier image
+is first warped by the expected motion, and only what that leaves over is tracked.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from crossview_ros.geometry.cameras import Camera
+
+WORKING_PIXELS = 160_000
+MAP_STEP_PX = 4
+CELL_PX = 16
+WINDOW_PX = 13
+PYRAMID_LEVELS = 3
+MAX_POINTS = 400
+MIN_TEXTURE = 0.15  # mean square gradient in the weakest direction, in grey levels a pixel
+FLOOR_PX = 0.1  # interpolation and compression leave this much, however sharp a corner is
+LOOSEST_PX = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    """A frame at the working size, and the points in it that are worth following."""
+
+    grey: np.ndarray
+    uv: np.ndarray  # (n, 2)
+    rays: np.ndarray  # (n, 3), optical
+    texture: np.ndarray  # (n, 2, 2): the mean outer product of the gradient around each point
+
+
+@dataclass(frozen=True, eq=False)
+class Tracks:
+    """Points seen in two frames, as unit rays in the optical frame."""
+
+    after: np.ndarray  # (n, 3)
+    before: np.ndarray  # (n, 3)
+    whiten: np.ndarray  # (n, 2, 3): takes a small change of `before` to standard deviations
+    area_px2: np.ndarray  # (n,): the size of one square standard deviation
+    uv: np.ndarray  # (n, 2): where `after` is in the working image
+
+
+class Tracker:
+    def __init__(self, camera: Camera, mask: np.ndarray | None = None) -> None:
+        shrinking = min(1.0, math.sqrt(WORKING_PIXELS / (camera.width * camera.height)))
+        self._size = (
+            max(2 * CELL_PX, round(camera.width * shrinking)),
+            max(2 * CELL_PX, round(camera.height * shrinking)),
+        )
+        self.camera = camera.resized(*self._size)
+        # One node beyond each edge, so that the warp is interpolated everywhere.
+        nodes = (np.arange(-1, side // MAP_STEP_PX + 2) * MAP_STEP_PX + (MAP_STEP_PX - 1) / 2 for side in self._size)
+        self._node_rays = self.camera.rays(np.stack(np.meshgrid(*nodes), axis=-1)).astype(np.float32)
+        self.usable = self._between_nodes(np.isfinite(self._node_rays[..., 0]).astype(np.uint8) * 255)
+        if mask is not None:
+            self.usable = np.minimum(self.usable, cv2.resize(mask, self._size, interpolation=cv2.INTER_AREA))
+        self.usable = (self.usable == 255).astype(np.uint8) * 255
+        window = np.ones((WINDOW_PX + 2, WINDOW_PX + 2))
+        self._inner = cv2.erode(self.usable, window, borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0
+
+    def grey(self, rgb: np.ndarray) -> np.ndarray:
+        """The image at the working size."""
+        grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+        while grey.shape[1] >= 2 * self._size[0] and grey.shape[0] >= 2 * self._size[1]:
+            grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2))
+        return cv2.GaussianBlur(cv2.resize(grey, self._size), (3, 3), 0.7)
+
+    def picture(self, grey: np.ndarray, down: np.ndarray) -> Picture:
+        """Take the best point of each cell, so that faint asphalt counts beside bright foliage."""
+        dx, dy = (cv2.Sobel(grey, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+        xx, xy, yy = (cv2.blur(product, (WINDOW_PX, WINDOW_PX))[::2, ::2] for product in (dx * dx, dx * dy, dy * dy))
+        weakest = (xx * yy - xy * xy) / (xx + yy + 1e-6) * self._inner[::2, ::2]
+
+        cell = CELL_PX // 2
+        rows, columns = weakest.shape[0] // cell, weakest.shape[1] // cell
+        cells = weakest[: rows * cell, : columns * cell].reshape(rows, cell, columns, cell).transpose(0, 2, 1, 3)
+        v, u = np.divmod(cells.reshape(rows, columns, -1).argmax(-1), cell)
+        v, u = (v + cell * np.arange(rows)[:, None]).ravel(), (u + cell * np.arange(columns)).ravel()
+        textured = weakest[v, u] > MIN_TEXTURE
+        v, u = v[textured], u[textured]
+        uv = 2.0 * np.column_stack([u, v])
+        rays = self.camera.rays(uv)
+        # Only the ground gives scale, so it is the rest that is thinned, and evenly.
+        order = (np.arange(len(uv)) * 0.618034) % 1 - 0.5 * (rays @ down > 0.05)
+        kept = np.sort(np.argsort(order)[:MAX_POINTS])
+        texture = np.stack([xx[v, u], xy[v, u], xy[v, u], yy[v, u]], axis=-1).reshape(-1, 2, 2)
+        return Picture(grey, uv[kept], rays[kept], texture[kept].astype(float))
+
+    def warp(
+        self, before: np.ndarray, after: np.ndarray, expect: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The earlier image as it should look now, at the later one's exposure, and where that is known."""
+        uv, valid = self.camera.project(expect(self._node_rays))
+        source = self._between_nodes(uv)
+        warped = cv2.remap(before, source, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        node_u, node_v = np.clip(uv + 0.5, 0, np.array(self._size, np.float32) - 1).astype(np.intp).transpose(2, 0, 1)
+        known = self._between_nodes((valid & self._inner[node_v, node_u]).astype(np.uint8) * 255) > 127
+        old, new = (image[::8, ::8][known[::8, ::8]] for image in (warped, after))
+        ratios = ((new + 1.0) / (old + 1.0))[np.maximum(old, new) < 250]
+        return cv2.convertScaleAbs(warped, alpha=float(np.median(ratios)) if ratios.size else 1.0), known
+
+    def track(self, before: Picture, after: Picture, expect: Callable[[np.ndarray], np.ndarray]) -> Tracks | None:
+        """`expect` takes rays of the later frame to where they should have been in the earlier one."""
+        warped, known = self.warp(before.grey, after.grey, expect)
+        chosen = np.flatnonzero(known[after.uv[:, 1].astype(int), after.uv[:, 0].astype(int)])
+        if not chosen.size:
+            return None
+        found, status, mismatch = cv2.calcOpticalFlowPyrLK(
+            after.grey,
+            warped,
+            after.uv[chosen].astype(np.float32),
+            None,
+            winSize=(WINDOW_PX, WINDOW_PX),
+            maxLevel=PYRAMID_LEVELS,
+            criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.02),
+            minEigThreshold=1e-5,
+        )
+        rays = expect(self.camera.rays(found + np.array([[[0, 0]], [[0.1, 0]], [[0, 0.1]]])))
+        rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
+        u, v = np.clip(found + 0.5, 0, np.array(self._size) - 1).astype(int).T
+        good = (status.ravel() == 1) & known[v, u] & np.isfinite(rays).all(axis=(0, 2))
+        if not good.any():
+            return None
+        chosen, (ray, right, below) = chosen[good], rays[:, good]
+        across, down = (right - ray) * 10, (below - ray) * 10
+        normal = np.cross(across, down)
+        to_px = np.stack([np.cross(down, normal), np.cross(normal, across)], axis=1)
+        to_px /= np.maximum(np.square(normal).sum(-1), 1e-30)[:, None, None]
+
+        # A point is as sure, along each axis of its texture, as that texture stands out from the patches' mismatch.
+        strengths, axes = np.linalg.eigh(after.texture[chosen])
+        noise = (mismatch[good] + 0.5) / 4
+        sigmas_px = np.minimum(np.sqrt(FLOOR_PX**2 + noise**2 / np.maximum(strengths, 1e-6)), LOOSEST_PX)
+        whiten = axes.transpose(0, 2, 1) / sigmas_px[..., None] @ to_px
+        return Tracks(after.rays[chosen], ray, whiten, sigmas_px.prod(-1), after.uv[chosen])
+
+    def _between_nodes(self, values: np.ndarray) -> np.ndarray:
+        full = cv2.resize(values, None, fx=MAP_STEP_PX, fy=MAP_STEP_PX, interpolation=cv2.INTER_LINEAR)
+        return full[MAP_STEP_PX : MAP_STEP_PX + self._size[1], MAP_STEP_PX : MAP_STEP_PX + self._size[0]]
