@@ -29,6 +29,7 @@ CameraInfoOption = Annotated[
 ]
 FixOption = Annotated[str | None, typer.Option("--fix", metavar="TOPIC", help="The GNSS topic.")]
 OdomOption = Annotated[str | None, typer.Option("--odom", metavar="TOPIC", help="The odometry topic, or none.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
 StartOption = Annotated[float, typer.Option("--start", metavar="SECONDS", min=0, help="Skip this much of the bag.")]
 
 

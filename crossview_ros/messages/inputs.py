@@ -61,6 +61,9 @@ class Inputs:
     def problems_of(self, topic: str) -> list[str]:
         return self._problems.standing(topic)
 
+    def mount_of(self, frame: str) -> np.ndarray | None:
+        return self._mounting.sensor(frame)
+
     def tf(self, message: Message, static: bool) -> None:
         for edge in message.transforms:
             with self._reporting(f"TF {edge.header.frame_id} → {edge.child_frame_id}"):

@@ -38,7 +38,7 @@ def records(bag: Bag, topics: Topics, start_s: float = 0.0, duration_s: float | 
     yield from bag.messages(topics.names, start_ns, stop_ns)
 
 
-def convert(records: Iterable[Record], topics: Topics, inputs: Inputs) -> Iterator[Measurement]:
+def convert(records: Iterable[Record], topics: Topics, inputs: Inputs, map_frame: str = "map") -> Iterator[Measurement]:
     for topic, _, message in records:
         measurement: Measurement | None = None
         if topic == topics.odom:
@@ -50,7 +50,7 @@ def convert(records: Iterable[Record], topics: Topics, inputs: Inputs) -> Iterat
         elif topic in topics.tf:
             inputs.tf(message, is_static(topic))
         elif topic == topics.initial_pose:
-            measurement = inputs.initial_pose(message)
+            measurement = inputs.initial_pose(message, map_frame)
         else:
             for image in (image for image, info in topics.cameras.items() if info == topic):
                 inputs.camera_info(message, image)
@@ -66,15 +66,13 @@ def read_fixes(path: Path | str, topic: str | None = None) -> list[Fix]:
     """A bag's valid fixes."""
     with Bag(path) as bag:
         topic = choose_fix(bag.kinds, topic)
-        fixes = valid_fixes(bag.messages([topic]))
+        fixes = list(valid_fixes(bag.messages([topic])))
     if not fixes:
         raise CrossviewError(f"{topic} in {path} has no valid fix; the receiver needs a view of the sky")
     return fixes
 
 
-def valid_fixes(records: Iterable[Record]) -> list[Fix]:
-    fixes = []
+def valid_fixes(records: Iterable[Record]) -> Iterator[Fix]:
     for _, _, message in records:
         with suppress(CrossviewError):
-            fixes.append(read_fix(message))
-    return fixes
+            yield read_fix(message)

@@ -23,7 +23,7 @@ class TopicChoice:
     camera_infos: Sequence[str] = ()
     fix: str | None = None
     odom: str | None = None
-    truth: str | None = None  # never an input
+    truth: str | None = None  # as it is recorded; it is an input only if it is named as one
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,11 @@ class Topics:
     odom: str | None = None
     tf: list[str] = field(default_factory=list)
     initial_pose: str | None = None
+    truth: str | None = None
 
     @property
     def names(self) -> list[str]:
-        named = [*self.cameras, *self.cameras.values(), self.fix, self.odom, *self.tf, self.initial_pose]
+        named = [*self.cameras, *self.cameras.values(), self.fix, self.odom, *self.tf, self.initial_pose, self.truth]
         return list(dict.fromkeys(filter(None, named)))
 
 
@@ -62,6 +63,7 @@ def choose_topics(kinds: Mapping[str, str], choice: TopicChoice, needs_camera_in
         odom,
         of_type(kinds, TF),
         clicked[0] if len(clicked) == 1 else None,
+        choice.truth,
     )
 
 

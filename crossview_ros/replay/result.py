@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +23,17 @@ class Track:
     stamps_ns: np.ndarray  # (n,) int64
     xy: np.ndarray  # (n, 2)
     yaw_rad: np.ndarray  # (n,); NaN where the source has no heading
+
+    @staticmethod
+    def in_order(stamps_ns: np.ndarray, xy: np.ndarray, yaw_rad: np.ndarray) -> Track:
+        """Sorted, with the first of each repeated stamp."""
+        stamps_ns, first = np.unique(stamps_ns, return_index=True)
+        return Track(stamps_ns, xy[first], yaw_rad[first])
+
+    @staticmethod
+    def of_poses(stamped: Sequence[tuple[int, Pose2]]) -> Track:
+        poses = np.array([(pose.x, pose.y, pose.yaw_rad) for _, pose in stamped])
+        return Track.in_order(np.array([stamp_ns for stamp_ns, _ in stamped]), poses[:, :2], poses[:, 2])
 
     def at(self, stamps_ns: np.ndarray) -> Track:
         """Interpolated; NaN outside the track and across its gaps."""
@@ -62,7 +74,7 @@ class ReplayResult:
     name: str  # the bag's
     local_frame: LocalFrame
     estimates: list[Estimate]  # one for each image from the first estimate on; never empty
-    gnss: Track  # the antenna, as the receiver reported it
+    gnss: Track  # as the receiver reported it, less the lever arm at the estimated heading
     truth: Track | None = None
     matches: list[MatchSummary] = field(default_factory=list)
     best_matches: list[Match] = field(default_factory=list)  # a few whole ones, the most probable first
@@ -75,5 +87,6 @@ class ReplayResult:
 
     @property
     def track(self) -> Track:
+        """One point for each estimate, in their order."""
         poses = np.array([(each.map_T_base.x, each.map_T_base.y, each.map_T_base.yaw_rad) for each in self.estimates])
         return Track(np.array([each.stamp_ns for each in self.estimates]), poses[:, :2], poses[:, 2])

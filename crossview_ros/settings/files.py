@@ -8,6 +8,7 @@ from pathlib import Path
 import yaml
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.saving import save_text
 from crossview_ros.settings import Settings
 from crossview_ros.settings.loading import GROUPS, SPECS, VERSION, flatten
 from crossview_ros.settings.redaction import redact
@@ -50,7 +51,7 @@ def save_settings(settings: Settings, path: Path) -> None:
         else:
             values[key] = redact(value) if isinstance(value, str) else value
     text = yaml.safe_dump({"/**": {"ros__parameters": values}}, sort_keys=False, allow_unicode=True)
-    path.write_text(text, encoding="utf-8")
+    save_text(path, text)
 
 
 def _leaves(node: yaml.Node, key: str) -> Iterator[tuple[str, object]]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-URL = re.compile(r"(?P<scheme>https?://)(?:[^/\s]*@)?(?P<host>[^/?#\s'\"]*)\S*", re.IGNORECASE)
+URL = re.compile(r"(?P<scheme>\b[a-z][a-z0-9]*://)(?:[^/\s]*@)?(?P<host>[^/?#\s'\"]*)\S*", re.IGNORECASE)
+PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=[^&\s]*")  # of a URL typed with a space, or without its scheme
 
 
 def redact(text: str) -> str:
     """Cut every URL down to its host: a key may sit in the user name, the path or the query."""
-    return URL.sub(r"\g<scheme>\g<host>/…", text)
+    return PARAMETER.sub(r"\1=…", URL.sub(r"\g<scheme>\g<host>/…", text))
