@@ -1,0 +1,99 @@
+"""Match scores summed along the drive, over every pose that the robot may now have. Rivals stay until one wins."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from crossview_ros.fusion.gaussian import Gaussian, spread
+from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
+from crossview_ros.matching.interface import PoseScores, SearchWindow
+
+CELL_M = 0.4
+MAX_CELLS = 80  # across; wider windows get coarser cells
+YAW_STEP_RAD = math.radians(2)
+MEMORY_M = 60.0
+SCORE_LIMITS = (-6.0, 8.0)  # no single view may settle the matter, either way
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    log_ratio: float  # that the robot is somewhere under the prior, against imagery that shows another place
+    posterior: Gaussian  # rival peaks widen it
+
+
+def resample(scores: PoseScores, yaws_rad: np.ndarray, grid: Grid, motion: Pose2 | None = None) -> np.ndarray:
+    """Scores for the poses of another lattice, which the robot has reached by `motion` since. Zero outside."""
+    motion, source = motion or Pose2(), scores.grid
+    count = len(scores.yaws_rad)
+    step_rad = (scores.yaws_rad[-1] - scores.yaws_rad[0]) / (count - 1) if count > 1 else YAW_STEP_RAD
+    wraps = count * step_rad > math.tau - step_rad / 2
+    zoom = grid.m_per_px / source.m_per_px
+    corner = grid.to_xy(np.zeros(2))
+    sampled = np.zeros((len(yaws_rad), grid.height, grid.width), np.float32)
+    for plane, yaw_rad in zip(sampled, yaws_rad - motion.yaw_rad, strict=True):
+        index = wrap_rad(yaw_rad - scores.yaws_rad.mean()) / step_rad + (count - 1) / 2
+        if not wraps and not -0.5 <= index <= count - 0.5:
+            continue
+        lower = math.floor(index)
+        pair = scores.log_ratio.take([lower, lower + 1], axis=0, mode="wrap" if wraps else "clip")
+        blended = cv2.addWeighted(pair[0], 1 - (index - lower), pair[1], index - lower, 0)
+        u, v = source.to_uv(corner - rotation(yaw_rad) @ motion.xy)
+        to_source = np.array([[zoom, 0, u], [0, zoom, v]])
+        cv2.warpAffine(blended, to_source, plane.shape[::-1], plane, cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+    return sampled
+
+
+def weigh(scores: PoseScores, prior: Gaussian) -> Verdict:
+    """Bayes' rule on the lattice. The prior's position and yaw are taken as independent."""
+    grid = scores.grid
+    east, north = np.meshgrid(grid.xs - prior.mean[0], grid.ys - prior.mean[1])
+    xy, yaws = np.stack([east.ravel(), north.ravel()]), wrap_rad(scores.yaws_rad - prior.mean[2])
+    cell = spread(grid.m_per_px / math.sqrt(12), YAW_STEP_RAD / math.sqrt(12))
+    covariance = prior.covariance + 3 * cell  # a prior narrower than a cell would fall between them
+    over_xy = np.exp(-0.5 * (xy * np.linalg.solve(covariance[:2, :2], xy)).sum(0))
+    over_yaw = np.exp(-0.5 * yaws**2 / covariance[2, 2])
+    peak = float(scores.log_ratio.max())
+    mass = np.exp(scores.log_ratio.reshape(len(yaws), -1) - peak) * np.outer(over_yaw, over_xy) + 1e-300
+    log_ratio = peak + math.log(mass.sum() / (over_xy.sum() * over_yaw.sum() + 1e-300))
+    mass /= mass.sum()
+    by_xy, by_yaw = mass.sum(0), mass.sum(1)
+    mode_rad = yaws[by_yaw.argmax()]
+    yaws = wrap_rad(yaws - mode_rad) + mode_rad
+    mean = np.append(xy @ by_xy, yaws @ by_yaw)
+    xy, yaws = xy - mean[:2, None], yaws - mean[2]
+    cross = xy @ (yaws @ mass)
+    covariance = np.block([[xy * by_xy @ xy.T, cross[:, None]], [cross, yaws**2 @ by_yaw]])
+    return Verdict(log_ratio, Gaussian(prior.mean + mean, covariance + cell))
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.scores: PoseScores | None = None
+        self.views = 0.0  # how many independent views the sum is worth
+
+    def add(self, scores: PoseScores, window: SearchWindow, motion: Pose2, weight: float) -> PoseScores:
+        """Carry the sum along by `motion`, add a view, and return that view alone on the sum's lattice."""
+        cell_m = max(CELL_M, 2 * window.radius_m / MAX_CELLS)
+        grid = Grid.around(window.centre.x, window.centre.y, cell_m, math.ceil(2 * window.radius_m / cell_m))
+        yaws_rad = self._yaws(window, motion)
+        view = np.clip(resample(scores, yaws_rad, grid), *SCORE_LIMITS)
+        total = np.float32(weight) * view
+        kept = math.exp(-math.hypot(motion.x, motion.y) / MEMORY_M)
+        if self.scores:
+            total += np.float32(kept) * resample(self.scores, yaws_rad, grid, motion)
+        self.scores, self.views = PoseScores(total, yaws_rad, grid), kept * self.views + weight
+        return PoseScores(view, yaws_rad, grid)
+
+    def _yaws(self, window: SearchWindow, motion: Pose2) -> np.ndarray:
+        """The lattice turns with the robot, so that the sum is never blurred across headings."""
+        middle_rad = window.centre.yaw_rad
+        if self.scores:
+            turned_rad = self.scores.yaws_rad[0] + motion.yaw_rad
+            middle_rad = turned_rad + round(wrap_rad(middle_rad - turned_rad) / YAW_STEP_RAD) * YAW_STEP_RAD
+        reach = round(window.yaw_range_rad / YAW_STEP_RAD)
+        return (middle_rad + np.arange(-reach, reach + 1) * YAW_STEP_RAD)[: round(math.tau / YAW_STEP_RAD)]
