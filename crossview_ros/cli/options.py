@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.saving import check_folder
 
 if TYPE_CHECKING:
     from crossview_ros.settings import Settings
@@ -48,3 +50,17 @@ def resolve_settings(config: Path | None, overrides: list[str] | None, imagery: 
     if imagery is not None:
         values["imagery.source"] = imagery
     return build_settings(values)
+
+
+def unused(path: Path) -> Path:
+    """The path itself if nothing is there, or else the same with the first free number."""
+    numbered = (path.with_name(f"{path.name}_{number}") for number in itertools.count(2))
+    return next(candidate for candidate in itertools.chain([path], numbered) if not candidate.exists())
+
+
+def new_folder(path: Path) -> Path:
+    """For commands that have no --overwrite. The folder appears with its first file."""
+    if path.is_dir() and any(path.iterdir()):
+        raise CrossviewError(f"{path} already holds files; choose another folder, such as {unused(path.resolve())}")
+    check_folder(path)
+    return path

@@ -12,6 +12,7 @@ from typing import Any
 from crossview_ros.errors import CrossviewError
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.imagery.source import ImagerySource
+from crossview_ros.matching.interface import Matcher
 from crossview_ros.messages.bags import Bag
 from crossview_ros.messages.fields import stamp_ns
 from crossview_ros.messages.topics import TopicChoice, choose_topics
@@ -46,6 +47,7 @@ class ReplayJob:
         self,
         on_progress: Callable[[float], object] = lambda share: None,
         should_stop: Callable[[], bool] = lambda: False,
+        matcher: Matcher | None = None,
     ) -> dict[str, Any]:
         """The figures of metrics.json. Bad input is refused before the network loads or anything is written."""
         check_folder(self.out, self.overwrite)
@@ -60,7 +62,7 @@ class ReplayJob:
 
             from crossview_ros.matching.loading import load_matcher  # torch takes seconds to import
 
-            matcher = load_matcher(self.settings.model)
+            matcher = matcher or load_matcher(self.settings.model)
             with ExitStack() as stack:
                 on_step: list[Callable[[Step], object]] = []
                 if self.write_bag:
