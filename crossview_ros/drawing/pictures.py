@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.estimate import State
 from crossview_ros.saving import save_bytes
 
 Colour = tuple[int, int, int]
@@ -43,6 +44,10 @@ def put_text(
     plain = plain.encode("ascii", "ignore").decode()
     width = cv2.getTextSize(plain, _FONT, scale, 1)[0][0]
     cv2.putText(rgb, plain, (round(u - align * width), round(v)), _FONT, scale, colour, 1, cv2.LINE_AA)
+
+
+def state_name(state: State) -> str:
+    return state.value.replace("_", " ").capitalize().replace("Gnss", "GNSS")
 
 
 def colour_map(values: np.ndarray, colours: int = cv2.COLORMAP_INFERNO) -> np.ndarray:

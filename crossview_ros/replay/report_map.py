@@ -1,0 +1,74 @@
+"""The report's map: tracks as vectors, over one picture of the imagery."""
+
+from __future__ import annotations
+
+import base64
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from crossview_ros.drawing.canvas import Canvas
+from crossview_ros.drawing.charts import path_data
+from crossview_ros.drawing.pictures import encode
+from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.local_frame import LocalFrame
+from crossview_ros.ground.view import VIEW_GRID
+from crossview_ros.imagery.source import ImagerySource
+from crossview_ros.replay.result import MAX_TRUTH_GAP_NS, Track
+
+_MAX_SIDE_PX = 1600
+_MARGIN_M = 25.0
+_ASPECT = 1.6  # of the page's frame
+_MAX_POINTS = 6000
+_WILD_STEP_M = 1000.0
+
+
+@dataclass(frozen=True, eq=False)
+class TrackMap:
+    """On the page, x and y are metres right of and below the picture's top-left corner."""
+
+    grid: Grid
+    picture: str
+    covered: float  # the share of the track that has imagery under it
+    problem: str
+
+    @staticmethod
+    def around(xy: np.ndarray, frame: LocalFrame, imagery: ImagerySource) -> TrackMap:
+        """Poses further off than the robot drove are left outside: a wild fix must not shrink the drive to a dot."""
+        steps_m = np.hypot(*np.diff(xy, axis=0).T)
+        xy = xy[np.hypot(*(xy - xy[len(xy) // 2]).T) <= steps_m[steps_m < _WILD_STEP_M].sum() + _WILD_STEP_M]
+        low, high = xy.min(axis=0) - _MARGIN_M, xy.max(axis=0) + _MARGIN_M
+        size_m = high - low
+        size_m = np.minimum(np.maximum(size_m, size_m[::-1] * [_ASPECT, 1 / _ASPECT]), size_m + 8 * _MARGIN_M)
+        m_per_px = max(VIEW_GRID.m_per_px, float(size_m.max()) / _MAX_SIDE_PX)
+        left_m, top_m = ((low + high + size_m * [-1, 1]) / 2).tolist()
+        grid = Grid(left_m, top_m, m_per_px, *(math.ceil(side / m_per_px) for side in size_m))
+        patch = imagery.read(frame, grid)
+        u, v = np.clip(np.round(grid.to_uv(xy)), 0, [grid.width - 1, grid.height - 1]).astype(int).T
+        return TrackMap(grid, data_url(Canvas(grid, patch).rgb), float(patch.valid[v, u].mean()), patch.problem)
+
+    def place(self, xy: np.ndarray) -> np.ndarray:
+        return (self.grid.to_uv(xy) + 0.5) * self.grid.m_per_px
+
+    def line(self, track: Track) -> str:
+        """Broken where the track pauses, and simplified no further than its length demands."""
+        known = np.isfinite(track.xy).all(axis=1)
+        if not known.any():
+            return ""
+        steps_ns = np.diff(track.stamps_ns[known])
+        pause_ns = max([MAX_TRUTH_GAP_NS, *np.sort(steps_ns)[-200:-199]])  # at most 200 pieces
+        pieces = np.split(self.place(track.xy[known]).astype(np.float32), np.flatnonzero(steps_ns > pause_ns) + 1)
+        tolerance_m = 0.01
+        while sum(map(len, pieces)) > _MAX_POINTS:
+            pieces = [cv2.approxPolyDP(piece, tolerance_m, False)[:, 0] for piece in pieces]
+            tolerance_m *= 3
+        return "".join(path_data(piece.astype(float), digits=2) for piece in pieces)
+
+    def dot(self, xy: np.ndarray) -> str:
+        return path_data(self.place(xy[None]), digits=2)
+
+
+def data_url(rgb: np.ndarray) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(encode(rgb, ".jpg")).decode()
