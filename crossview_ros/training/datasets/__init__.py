@@ -1,0 +1,1 @@
+"""Photos with aerial imagery and a true pose: the public benchmarks, your own, and simulated ones."""

@@ -1,0 +1,60 @@
+"""Your own photos: a table in the format of `crossview locate`, whose positions and headings are the true ones."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.local_frame import LocalFrame
+from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.view import VIEW_GRID
+from crossview_ros.imagery.opening import open_imagery
+from crossview_ros.locating.queries import read_queries
+from crossview_ros.settings.imagery import ImagerySettings
+from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, random_prior, uniform_prior
+
+MAX_SITE_M = 10_000.0
+PATCH_PX = 512
+
+
+class Photos(Dataset):
+    """`radius_m` and `yaw_range_deg` say how far from the truth a prior is drawn."""
+
+    aerial_m = 64.0
+
+    def __init__(self, path: Path, imagery: ImagerySettings) -> None:
+        self._queries = read_queries(path, imagery, {})
+        for query in self._queries:
+            if not query.row.has("yaw_deg"):
+                raise query.row.error(
+                    "a labelled photo needs its true heading; give yaw_deg, counter-clockwise from east"
+                )
+        self.datum = self._queries[0].latitude, self._queries[0].longitude
+        self._xy = LocalFrame(*self.datum).to_xy(*np.array([[q.latitude, q.longitude] for q in self._queries]).T)
+
+    def __len__(self) -> int:
+        return len(self._queries)
+
+    def sample(self, index: int, rng: np.random.Generator) -> Sample:
+        query = self._queries[index]
+        truth = Pose2(self._xy[index, 0], self._xy[index, 1], query.yaw_rad)
+        prior = random_prior(truth, query.radius_m / uniform_prior(truth, 1.0, 0.0).radius_m, query.yaw_range_rad, rng)
+        # Photos may lie continents apart, so each reads the imagery in a frame of its own.
+        east_m, north_m = prior.centre.xy - truth.xy
+        frame = LocalFrame(query.latitude, query.longitude)
+        patch = _open(query.imagery).read(frame, Grid.around(east_m, north_m, VIEW_GRID.m_per_px, PATCH_PX))
+        if not patch.valid.any():
+            raise query.row.error(patch.problem or "the imagery does not cover this photo; check its position")
+        seen = query.frame()
+        camera, mount = (seen.camera, seen.base_T_optical) if query.camera else (None, None)
+        grid = Grid.around(prior.centre.x, prior.centre.y, VIEW_GRID.m_per_px, PATCH_PX)
+        return Sample(seen.rgb, camera, mount, patch.rgb * patch.valid[..., None], grid, truth, prior)
+
+    def traversals(self) -> list[Traversal]:
+        return [Traversal(list(range(len(self))))] if np.abs(self._xy).max() < MAX_SITE_M else []
+
+
+_open = lru_cache(maxsize=16)(open_imagery)
