@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from crossview_ros.drawing.pictures import save_picture
@@ -18,7 +18,7 @@ def collect(
     queries: Sequence[PhotoQuery],
     results: Iterable[Located],
     out: Path | None,
-    picture_path: Callable[[int], Path] | None = None,
+    pictures: Sequence[Path] = (),
 ) -> list[Answer]:
     """Write one answer a query, in order, to `out` or the standard output.
 
@@ -32,8 +32,8 @@ def collect(
             found[result.index] = result.answer
             if result.unreadable:
                 unreadable.append(result.index)
-            if picture_path and result.picture is not None:
-                save_picture(picture_path(result.index), result.picture)
+            if result.picture is not None:
+                save_picture(pictures[result.index], result.picture)
         if unreadable:
             others = f" ({len(unreadable)} photos in all)" if len(unreadable) > 1 else ""
             raise queries[min(unreadable)].row.error(found[min(unreadable)].note + others)

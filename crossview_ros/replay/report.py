@@ -82,12 +82,12 @@ def _headline(figures: dict[str, Any], timeline: Timeline, track_map: TrackMap) 
     if ours := figures.get("errors"):
         for label, errors in (("Corrected RMSE", ours), ("GNSS RMSE", figures["gnss_errors"])):
             if errors:
-                detail = f"median {errors['median_m']:.2f}, max {errors['max_m']:.2f}"
+                detail = f"at worst {errors['max_m']:.2f} m"
                 tiles.append((label, f"{errors['rmse_m']:.2f} m", detail))
         if ours["yaw_median_deg"] is not None:
             tiles.append(("Heading error", f"{ours['yaw_median_deg']:.2f}°", "median"))
         tiles.append(
-            ("Inside its 95% bound", f"{ours['inside_95']:.0%}", f"median bound {np.median(timeline.bound_m):.2f} m")
+            ("Inside its 95% bound", f"{ours['inside_95']:.0%}", f"typically {np.median(timeline.bound_m):.2f} m")
         )
     else:
         tiles.append(("95% bound", f"{np.median(timeline.bound_m):.2f} m", "median, by its own estimate"))

@@ -62,7 +62,7 @@ class TrackMap:
         pieces = np.split(self.place(track.xy[known]).astype(np.float32), np.flatnonzero(steps_ns > pause_ns) + 1)
         tolerance_m = 0.01
         while sum(map(len, pieces)) > _MAX_POINTS:
-            pieces = [cv2.approxPolyDP(piece, tolerance_m, False)[:, 0] for piece in pieces]
+            pieces = [np.asarray(cv2.approxPolyDP(piece, tolerance_m, False)[:, 0], np.float32) for piece in pieces]
             tolerance_m *= 3
         return "".join(path_data(piece.astype(float), digits=2) for piece in pieces)
 

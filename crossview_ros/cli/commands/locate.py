@@ -56,11 +56,14 @@ def locate(
             raise CrossviewError(f"{path} is an input; write the results under another name")
     if out:
         check_file(out, overwrite)
+    pictures: list[Path] = []
     if draw and queries:
         check_folder(draw, overwrite)
+        pictures = [draw / f"{number:05d}.jpg" for number in range(1, len(asked) + 1)]
     elif draw:
         check_picture_name(draw)
         check_file(draw, overwrite)
+        pictures = [draw]
 
     from crossview_ros.matching.loading import load_matcher  # after the checks, as torch takes seconds to import
 
@@ -70,7 +73,7 @@ def locate(
     console = Console(stderr=True)
     results = locate_photos(asked, matcher, draw=draw is not None)
     shown = track(results, "Locating", len(asked), console=console, transient=True, disable=not console.is_terminal)
-    answers = collect(asked, shown, out, draw and (lambda index: draw / f"{index + 1:05d}.jpg" if queries else draw))
+    answers = collect(asked, shown, out, pictures)
     accepted, unmatched = sum(answer.accepted for answer in answers), sum(bool(answer.note) for answer in answers)
     summary = f"Accepted {accepted} of {len(answers)}."
     if unmatched:
