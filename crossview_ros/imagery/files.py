@@ -22,7 +22,7 @@ from crossview_ros.geometry.local_frame import LocalFrame, on_sphere_m
 from crossview_ros.imagery import bands
 from crossview_ros.imagery.georeference import Georeference, NotGeoreferenced, georeference
 from crossview_ros.imagery.source import Patch
-from crossview_ros.imagery.warping import Box, Cutout, blank, overlay, warp
+from crossview_ros.imagery.warping import Box, Cutout, blank, centre_of, overlay, warp
 
 SUFFIXES = {".tif", ".tiff", ".jpg", ".jpeg", ".png", ".jp2"}
 MAX_FILES = 20_000
@@ -67,7 +67,7 @@ class ImageFiles:
             raise CrossviewError(_damaged(path)) from None
 
     def read(self, frame: LocalFrame, grid: Grid) -> Patch:
-        centre = frame.to_lat_lon(grid.to_xy(np.array([grid.width, grid.height]) / 2))
+        centre = centre_of(frame, grid)
         reach_m = math.hypot(grid.width, grid.height) * grid.m_per_px / 2
         near = np.linalg.norm(self._centres_m - on_sphere_m(centre), axis=1) < 1.02 * (self._radii_m + reach_m)
         return overlay(grid, (self._warp(self._sheets[index], frame, grid) for index in np.flatnonzero(near)))

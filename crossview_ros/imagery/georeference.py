@@ -58,7 +58,7 @@ def georeference(dataset: DatasetReader, default_crs: str) -> Georeference:
         raise CrossviewError(f"{path} names no coordinate system: set imagery.crs, for example to EPSG:25832.")
     place = Georeference(crs, crs_T_pixel, dataset.width, dataset.height)
     try:
-        on_earth = np.linalg.det(crs_T_pixel) != 0 and (np.abs(place.outline()[4]) <= [90, 360]).all()
+        on_earth = (np.abs(place.outline()[4]) <= [90, 360]).all() and np.linalg.det(crs_T_pixel) != 0
     except pyproj.exceptions.ProjError:
         raise CrossviewError(
             f"{path}: {crs[:40]!r} is no known coordinate system. Give one such as EPSG:25832, in imagery.crs."

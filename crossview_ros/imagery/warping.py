@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.imagery.source import Patch
 
 PIECE_PX = 1024  # bounds the memory that a large read takes
@@ -17,7 +18,7 @@ TOLERANCE_PX = 0.02  # how far a piece's affine map may stray from the true proj
 MARGIN_PX = 5  # the reach of the blur and of the cubic kernel
 LEAST_COVER = 0.2  # under a quarter, so that no hole opens where four files meet
 FILL_SIDE_M = 12.0  # pure black or white over such a square is a provider's fill, not a shadow or a roof
-FILL_COLOURS = (((0, 0, 0), (2, 2, 2)), ((253, 253, 253), (255, 255, 255)))
+JPEG_RINGING = 16  # grey levels by which a flat colour may ripple beside an edge
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ Cut = Callable[[Box, int], Cutout | None]  # what there is of a box, shrunk by a
 
 def blank(grid: Grid, problem: str = "") -> Patch:
     return Patch(np.zeros((grid.height, grid.width, 3), np.uint8), np.zeros((grid.height, grid.width), bool), problem)
+
+
+def centre_of(frame: LocalFrame, grid: Grid) -> np.ndarray:
+    """Latitude and longitude."""
+    return frame.to_lat_lon(grid.to_xy(np.array([grid.width - 1, grid.height - 1]) / 2))
 
 
 def overlay(grid: Grid, layers: Iterable[Patch]) -> Patch:
@@ -120,13 +126,19 @@ def _draw(rgb: np.ndarray, valid: np.ndarray, raster_T_piece: np.ndarray, outlin
 def _fill(patch: Patch, grid: Grid) -> np.ndarray:
     """Black or white that stands for missing imagery, though nothing declares it so."""
     side = max(5, round(FILL_SIDE_M / grid.m_per_px)) | 1
-    fill = np.zeros_like(patch.valid)
-    for darkest, brightest in FILL_COLOURS:
-        flat = cv2.inRange(patch.rgb, np.array(darkest), np.array(brightest)) & patch.valid.view(np.uint8)
-        if cv2.countNonZero(flat) < side**2 / 4:
+    fill, outside = np.zeros_like(patch.valid), (~patch.valid).view(np.uint8)
+    for level in (0, 255):
+        exact = _near(patch, level, 2)
+        if not exact.any() or cv2.countNonZero(exact | outside) < side**2 / 4:
             continue
-        cores = cv2.erode(flat, np.ones((side, side), np.uint8)).view(bool)
-        count, labels = cv2.connectedComponents(flat)
-        regions = (np.bincount(labels[cores], minlength=count) > 0)[labels]
-        fill |= cv2.dilate(regions.view(np.uint8), np.ones((7, 7), np.uint8)).view(bool)  # and its blurred rim
+        cores = cv2.erode(exact | outside, np.ones((side, side), np.uint8)).view(bool)
+        close = _near(patch, level, JPEG_RINGING)
+        count, labels = cv2.connectedComponents(close | outside)
+        regions = close & (np.bincount(labels[cores], minlength=count) > 0)[labels]
+        fill |= cv2.dilate(regions, np.ones((7, 7), np.uint8)).view(bool)  # and its blurred rim
     return fill
+
+
+def _near(patch: Patch, level: int, tolerance: int) -> np.ndarray:
+    grey = np.full(3, float(level))
+    return cv2.inRange(patch.rgb, grey - tolerance, grey + tolerance) & patch.valid.view(np.uint8)
