@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from crossview_ros.drawing.pictures import save_picture
@@ -18,7 +18,8 @@ def collect(
     queries: Sequence[PhotoQuery],
     results: Iterable[Located],
     out: Path | None,
-    pictures: Sequence[Path] = (),
+    pictures: Sequence[Path],
+    on_progress: Callable[[float], None],
 ) -> list[Answer]:
     """Write one answer a query, in order, to `out` or the standard output.
 
@@ -34,6 +35,7 @@ def collect(
                 unreadable.append(result.index)
             if result.picture is not None:
                 save_picture(pictures[result.index], result.picture)
+            on_progress(len(found) / len(queries))
         if unreadable:
             others = f" ({len(unreadable)} photos in all)" if len(unreadable) > 1 else ""
             raise queries[min(unreadable)].row.error(found[min(unreadable)].note + others)

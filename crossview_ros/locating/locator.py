@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
@@ -16,18 +14,18 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.movable import NO_PRIORS, PixelPriors
 from crossview_ros.ground.projection import project
 from crossview_ros.ground.view import VIEW_GRID, GroundView
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.locating.answers import Answer
+from crossview_ros.locating.neighbours import neighbourhoods
 from crossview_ros.locating.queries import PhotoQuery
 from crossview_ros.matching.interface import MapMatcher, Match, Matcher, Query, SearchWindow
-from crossview_ros.measurements import Frame
+from crossview_ros.settings.imagery import ImagerySettings
 
 NO_IMAGERY = "no imagery here"
-_DATUM_STEP_DEG = 0.02  # about 2 km, over which the map's north turns by at most 0.01°
-_NEIGHBOURHOOD_DEG = 0.0005  # about 50 m
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,53 +36,60 @@ class Located:
     unreadable: bool = False
 
 
-def locate_photos(queries: Sequence[PhotoQuery], matcher: Matcher, draw: bool = False) -> Iterator[Located]:
-    """One result a query, neighbours together. An answer depends on its own query alone."""
-    order = sorted(range(len(queries)), key=lambda index: (_map_of(queries[index]), _place_of(queries[index])))
-    with ThreadPoolExecutor(1, "photos") as reader:
-        seen = _read_ahead(reader, [queries[index] for index in order])
-        for _, same_source in groupby(order, key=lambda index: queries[index].imagery):
-            indices = list(same_source)
-            with closing(open_imagery(queries[indices[0]].imagery)) as imagery:
-                for datum, same_map in groupby(indices, key=lambda index: _datum(queries[index])):
-                    frame = LocalFrame(*datum)
-                    site = _Site(imagery, frame, matcher.on(imagery, frame))
-                    for index in same_map:
-                        yield site.locate(index, queries[index], next(seen), draw)
+def locate_photos(
+    queries: Sequence[PhotoQuery], matcher: Matcher, priors: PixelPriors = NO_PRIORS, draw: bool = False
+) -> Iterator[Located]:
+    """One result a query, neighbours together.
+
+    While one photo is matched, the next and its imagery are read, and no more: memory does not grow with their number.
+    """
+    opened: dict[ImagerySettings, ImagerySource] = {}
+    with ExitStack() as stack:
+        reader = stack.enter_context(ThreadPoolExecutor(1, "reading"))
+        stack.callback(_close_except, opened, None)  # first, as that frees a reader that waits on the network
+        started = ((job, reader.submit(job.read, priors)) for job in _jobs(queries, matcher, opened))
+        ahead = next(started, None)
+        while ahead:
+            job, (query, problem) = ahead[0], ahead[1].result()
+            _close_except(opened, job.asked.imagery)
+            ahead = next(started, None)
+            yield job.locate(query, problem, draw)
 
 
-def prior_answer(query: PhotoQuery, note: str) -> Answer:
-    frame = LocalFrame(*_datum(query))
-    return Answer.of_prior(frame, _window(query, frame), note)
+def prior_answer(asked: PhotoQuery, note: str) -> Answer:
+    frame = LocalFrame(asked.latitude, asked.longitude)
+    return Answer.of_prior(frame, _window(asked, frame), note)
 
 
 @dataclass(frozen=True)
-class _Site:
+class _Job:
+    index: int
+    asked: PhotoQuery
     imagery: ImagerySource
     frame: LocalFrame
     matcher: MapMatcher
 
-    def locate(self, index: int, asked: PhotoQuery, seen: Future[tuple[Frame, GroundView]], draw: bool) -> Located:
-        window = _window(asked, self.frame)
+    def read(self, priors: PixelPriors) -> tuple[Query | None, str]:
+        """The query with what is wrong with its imagery, or None with what is wrong with its photo."""
+        photo, window = self.asked.frame(), _window(self.asked, self.frame)
         try:
-            self.matcher.prepare(window)
-            trouble = ""
-        except CrossviewError as error:  # one place that a provider refuses must not cost the other answers
-            trouble = f"{NO_IMAGERY}: {error}"
-        try:
-            photo, view = seen.result()
+            _ = photo.rgb  # decoded here, so that a damaged file costs its own row alone
+            view = project(photo, priors) if self.asked.camera else _nothing_seen()
         except CrossviewError as error:
-            return Located(index, Answer.of_prior(self.frame, window, str(error)), unreadable=True)
-        if trouble:
-            return Located(index, Answer.of_prior(self.frame, window, trouble))
-        query = Query(0, view, window, photo)  # the stamp seeds the dropout
-        match = self.matcher.match(query)
-        answer = Answer.of_match(self.frame, match) if match else Answer.of_prior(self.frame, window, self._why(query))
-        return Located(index, answer, self._draw(query, match, asked.photo.path.name) if draw else None)
+            return None, str(error)
+        self.matcher.prepare(window)
+        return Query(0, view, window, photo), self.matcher.problem  # one stamp for all, as it seeds the dropout
 
-    def _why(self, query: Query) -> str:
-        if self.matcher.problem:
-            return f"{NO_IMAGERY}: {self.matcher.problem}"
+    def locate(self, query: Query | None, problem: str, draw: bool) -> Located:
+        if query is None:
+            return Located(self.index, prior_answer(self.asked, problem), unreadable=True)
+        match = self.matcher.match(query)
+        answer = Answer.of_match(self.frame, match) if match else prior_answer(self.asked, self._why(query, problem))
+        return Located(self.index, answer, self._draw(query, match) if draw else None)
+
+    def _why(self, query: Query, problem: str) -> str:
+        if problem:
+            return f"{NO_IMAGERY}: {problem}"
         centre = query.window.centre
         if not self.imagery.read(self.frame, Grid.around(centre.x, centre.y, VIEW_GRID.m_per_px, 32)).valid.any():
             return NO_IMAGERY
@@ -92,48 +97,35 @@ class _Site:
             return "the camera sees no ground nearby; check its height and its pitch, which is positive downward"
         return "the photo or the imagery shows too little to match"
 
-    def _draw(self, query: Query, match: Match | None, caption: str) -> np.ndarray:
+    def _draw(self, query: Query, match: Match | None) -> np.ndarray:
         grid = match_grid(query.window)
-        return draw_match(query, match, self.imagery.read(self.frame, grid), grid, caption, self.imagery.credit)
+        patch = self.imagery.read(self.frame, grid)
+        return draw_match(query, match, patch, grid, self.asked.photo.path.name, self.imagery.credit)
 
 
-def _read_ahead(
-    reader: ThreadPoolExecutor, queries: Sequence[PhotoQuery]
-) -> Iterator[Future[tuple[Frame, GroundView]]]:
-    """Only the next photo is read while one is matched, so memory does not grow with their number."""
-    pending = reader.submit(_see, queries[0])
-    for query in queries[1:]:
-        current, pending = pending, reader.submit(_see, query)
-        yield current
-    yield pending
+def _jobs(
+    queries: Sequence[PhotoQuery], matcher: Matcher, opened: dict[ImagerySettings, ImagerySource]
+) -> Iterator[_Job]:
+    for run in neighbourhoods(queries):
+        # Imagery is encoded in blocks around the datum, so a lone photo on its own datum needs the fewest.
+        middle = queries[run[len(run) // 2]]
+        if middle.imagery not in opened:
+            opened[middle.imagery] = open_imagery(middle.imagery)
+        imagery, frame = opened[middle.imagery], LocalFrame(middle.latitude, middle.longitude)
+        on_map = matcher.on(imagery, frame)
+        yield from (_Job(index, queries[index], imagery, frame, on_map) for index in run)
 
 
-def _see(query: PhotoQuery) -> tuple[Frame, GroundView]:
-    frame = query.frame()
-    if query.camera is not None:
-        return frame, project(frame)
+def _close_except(opened: dict[ImagerySettings, ImagerySource], kept: ImagerySettings | None) -> None:
+    for settings in opened.keys() - {kept}:
+        opened.pop(settings).close()
+
+
+def _window(asked: PhotoQuery, frame: LocalFrame) -> SearchWindow:
+    x, y = frame.to_xy(asked.latitude, asked.longitude)
+    return SearchWindow(Pose2(float(x), float(y), asked.yaw_rad), asked.radius_m, asked.yaw_range_rad)
+
+
+def _nothing_seen() -> GroundView:
     shape = VIEW_GRID.height, VIEW_GRID.width
-    black = np.zeros((*shape, 3), frame.rgb.dtype)
-    return frame, GroundView(black, np.full(shape, np.inf, np.float32), np.zeros(shape, np.float32))
-
-
-def _window(query: PhotoQuery, frame: LocalFrame) -> SearchWindow:
-    x, y = frame.to_xy(query.latitude, query.longitude)
-    return SearchWindow(Pose2(float(x), float(y), query.yaw_rad), query.radius_m, query.yaw_range_rad)
-
-
-def _datum(query: PhotoQuery) -> tuple[float, float]:
-    """A point of a fixed lattice. Neighbours then share encoded imagery, whatever other rows the file holds."""
-    latitude, longitude = (round(d / _DATUM_STEP_DEG) * _DATUM_STEP_DEG for d in (query.latitude, query.longitude))
-    return latitude, longitude
-
-
-def _map_of(query: PhotoQuery) -> tuple[str, tuple[float, float]]:
-    return query.imagery.source, _datum(query)
-
-
-def _place_of(query: PhotoQuery) -> int:
-    """The position along a Z-order curve, on which what is near in the list is near on the ground."""
-    east = (query.longitude + 180) * math.cos(math.radians(_datum(query)[0]))
-    row, column = (int(degrees / _NEIGHBOURHOOD_DEG) for degrees in (query.latitude + 90, east))
-    return 2 * int(f"{row:b}", 4) + int(f"{column:b}", 4)
+    return GroundView(np.zeros((*shape, 3), np.uint8), np.full(shape, np.inf, np.float32), np.zeros(shape, np.float32))

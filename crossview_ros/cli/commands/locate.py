@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import signal
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from crossview_ros.cli.options import ConfigOption, ImageryOption, SetOption, resolve_settings
+from crossview_ros.cli.options import ConfigOption, ImageryOption, OverwriteOption, SetOption, resolve_settings
 from crossview_ros.errors import CrossviewError
 
 
@@ -27,19 +29,16 @@ def locate(
     imagery: ImageryOption = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="The answers. [default: standard output]")] = None,
     draw: Annotated[Path | None, Option(help="A .png or .jpg for one photo; a folder with --queries.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace earlier results.")] = False,
+    overwrite: OverwriteOption = False,
     config: ConfigOption = None,
     overrides: SetOption = None,
 ) -> None:
     """Find where photos were taken, from a rough position."""
     if (image is None) == (queries is None):
         raise CrossviewError("give either one photo or --queries FILE; see crossview locate --help")
-    import signal
-
-    from rich.console import Console
-    from rich.progress import track
-
+    from crossview_ros.cli.terminal import progress_bar
     from crossview_ros.drawing.pictures import check_picture_name
+    from crossview_ros.ground.movable import PriorFiles
     from crossview_ros.locating.batch import collect
     from crossview_ros.locating.locator import locate_photos
     from crossview_ros.locating.queries import check_needs, query_from_options, read_queries
@@ -51,6 +50,7 @@ def locate(
     given = mount | prior | {"yaw_deg": yaw_deg, "yaw_range_deg": yaw_range_deg}
     cells = {name: str(value) for name, value in given.items() if value is not None}
     asked = read_queries(queries, settings.imagery, cells) if queries else [query_from_options(cells, settings.imagery)]
+    priors = PriorFiles(settings.ground.mask, settings.ground.movable).of("camera")
     for path in filter(None, (out, draw)):
         if path.exists() and any(path.samefile(read) for read in (queries, image, camera) if read):
             raise CrossviewError(f"{path} is an input; write the results under another name")
@@ -70,10 +70,8 @@ def locate(
     matcher = load_matcher(settings.model)
     check_needs(asked, matcher)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop keeps the answers, as Ctrl-C does
-    console = Console(stderr=True)
-    results = locate_photos(asked, matcher, draw=draw is not None)
-    shown = track(results, "Locating", len(asked), console=console, transient=True, disable=not console.is_terminal)
-    answers = collect(asked, shown, out, pictures)
+    with progress_bar("Locating") as progress, closing(locate_photos(asked, matcher, priors, bool(draw))) as results:
+        answers = collect(asked, results, out, pictures, progress)
     accepted, unmatched = sum(answer.accepted for answer in answers), sum(bool(answer.note) for answer in answers)
     summary = f"Accepted {accepted} of {len(answers)}."
     if unmatched:
