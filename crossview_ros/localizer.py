@@ -89,7 +89,10 @@ class Localizer:
             if query not in self._asked:
                 return None
             self._asked.discard(query)
-            return self._fuser.add_match(match) if match else self._fuser.add_no_match(problem)
+            if match is None:
+                self._fuser.add_no_match(problem)
+                return None
+            return self._fuser.add_match(match)
 
     def estimate(self, stamp_ns: int | None = None) -> Estimate | None:
         """The pose at a recent moment, by default the newest. Nothing is solved here."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import gtsam
@@ -96,14 +96,15 @@ class PoseGraph:
             self.waypoint = before
             self.restart(self.belief)
 
-    def _update(self, factors: list[gtsam.NonlinearFactor], newest: np.ndarray | None) -> None:
-        graph, values, times = gtsam.NonlinearFactorGraph(), gtsam.Values(), {}
+    def _update(self, factors: Sequence[gtsam.NonlinearFactor], newest: np.ndarray | None) -> None:
+        graph, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
+        times = gtsam.FixedLagSmootherKeyTimestampMap()
         for factor in factors:
             graph.add(factor)
         if newest is not None:
             key, waypoint = self._nodes[-1]
             values.insert(key, newest)
-            times[key] = waypoint.time_s
+            times.insert((key, waypoint.time_s))
         self._smoother.update(graph, values, times)
 
     def _solution(self) -> Gaussian:
@@ -126,7 +127,7 @@ def _motion_factor(key: int, leg: Leg) -> gtsam.CustomFactor:
 
 def _factor(key: int, leg: Leg, reading: Reading, guess: np.ndarray) -> gtsam.CustomFactor:
     def error(_: gtsam.CustomFactor, values: gtsam.Values, jacobians: list[np.ndarray] | None) -> np.ndarray:
-        residual, jacobian, _ = reading.residual(leg, values.atVector(key))
+        residual, jacobian = reading.residual(leg, values.atVector(key))[:2]
         if jacobians is not None:
             jacobians[0] = jacobian
         return residual

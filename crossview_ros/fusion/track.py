@@ -66,7 +66,7 @@ class Track:
         mean[POSITION] += left_in_m * mean[BIAS]
         covariance[POSITION, POSITION] += left_in_m**2 * max(1 - covariance[BIAS, BIAS].trace() / 2, 0) * np.eye(2)
         # It may be the fixes before the jump that were wrong.
-        covariance[POSITION, POSITION] += self.bias_unknown * np.outer(mean[JUMP], mean[JUMP]) / 9
+        covariance[POSITION, POSITION] += self.bias_unknown * np.outer(mean[JUMP], mean[JUMP]) / 5
         return Gaussian(mean, covariance)
 
     def contradicts(self, waypoint: Waypoint, yaw_rad: float, sigma_rad: float) -> bool:

@@ -44,7 +44,7 @@ def wheel_odometry(times_s: np.ndarray, poses: np.ndarray, kind: OdometryKind, r
     if kind == "slipping":
         scales[abs(times_s - times_s.mean()) < 1] = 1.35
     drift_rad_s = rng.choice([-1, 1]) * math.radians(rng.uniform(0.05, 0.15))
-    reported = [Pose2(*rng.uniform(-30, 30, 2).tolist(), rng.uniform(-math.pi, math.pi))]
+    reported = [Pose2(rng.uniform(-30, 30), rng.uniform(-30, 30), rng.uniform(-math.pi, math.pi))]
     for (before, after), period_s, scale in zip(pairwise(poses.tolist()), np.diff(times_s), scales, strict=False):
         step = Pose2(*before).inverse() @ Pose2(*after)
         turn_rad = step.yaw_rad + drift_rad_s * period_s + rng.normal(0, 1e-3 * math.sqrt(period_s))

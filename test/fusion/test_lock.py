@@ -1,0 +1,159 @@
+"""Finding, keeping and dropping a lock, on made-up matches."""
+
+import math
+
+import numpy as np
+import pytest
+from synthetic_drive import STRAIGHT, Peak, PeakMatcher, drive_along, localize
+
+from crossview_ros.estimate import State
+from crossview_ros.geometry.poses import Pose2, wrap_rad
+from crossview_ros.measurements import InitialPose
+from crossview_ros.simulation.drive import START_NS, follow
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(
+    "faults",
+    [{}, {"gnss": "canyon"}, {"outage": True}, {"odometry": "none"}, {"odometry": "slipping"}, {"speed_m_s": 12}],
+    ids=str,
+)
+def test_matches_hold_the_pose_through_sensor_faults(faults, seed):
+    run = localize(drive_along(seed=seed, **faults)).settled
+    assert run.tracked
+    assert run.rmse_m < 0.4
+    assert run.errors_m.max() < 1
+    assert np.median(run.yaw_errors_deg) < 0.5
+    assert run.inside_95 > 0.9
+    assert np.median(run.sigmas_m) < 1
+
+
+def test_rtk_outweighs_imagery_that_is_off():
+    run = localize(drive_along(gnss="rtk"), lambda time_s, truth: [Peak(Pose2(0.8) @ truth)]).settled
+    assert run.rmse_m < 0.05
+
+
+def test_a_straight_road_fixes_only_the_lateral_position():
+    run = localize(drive_along(STRAIGHT), lambda time_s, truth: [Peak(truth, 5, along_m=1e3)]).settled
+    along, across = np.array([0.8, 0.6]), np.array([-0.6, 0.8])
+    assert np.abs(run.errors[:, :2] @ across).max() < 0.5
+    assert (along @ run.covariances[:, :2, :2] @ along).min() > 2**2
+    assert run.inside_95 > 0.9
+
+
+def test_rival_places_are_kept_until_one_wins():
+    def parking_rows(time_s, truth):
+        rivals = [Pose2(4, 0) @ truth, Pose2(0, 4) @ truth, Pose2(-4, -4) @ truth] if time_s < 20 else []
+        return [Peak(pose, 6 + math.sin(time_s + index)) for index, pose in enumerate([truth, *rivals])]
+
+    run = localize(drive_along(), parking_rows)
+    assert run.inside_95 > 0.95
+    assert run.between(32).errors_m.max() < 0.6
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_confident_nonsense_is_never_followed(seed):
+    def somewhere_new_every_few_views(time_s, truth):
+        offset = np.random.default_rng([seed, int(time_s / 2)]).uniform(-8, 8, 2)
+        return [Peak(Pose2(*offset) @ truth, 12)]
+
+    run = localize(drive_along(seed=seed), somewhere_new_every_few_views).settled
+    assert run.rmse_m < 1.05 * run.gnss_rmse_m
+    assert run.inside_95 > 0.9
+
+
+def test_imagery_that_matches_nothing_is_named():
+    run = localize(drive_along(), lambda time_s, truth: [])
+    assert run.estimates[-1].health.state is State.GNSS_ONLY
+    assert "imagery" in run.estimates[-1].health.reason
+    assert not run.constraints
+
+
+@pytest.mark.parametrize("speed_m_s", [1, 5])
+def test_vision_never_overrules_the_direction_of_travel(speed_m_s):
+    drive = drive_along(STRAIGHT, speed_m_s=speed_m_s, length_m=60)
+    run = localize(drive, lambda time_s, truth: [Peak(truth @ Pose2(yaw_rad=math.pi), 12), Peak(truth, 4)])
+    assert run.settled.yaw_errors_deg.max() < 20
+    assert run.inside_95 > 0.95
+
+
+@pytest.mark.parametrize("wrong", [Pose2(0, 3), Pose2(-5, -5)])
+def test_a_wrong_lock_is_dropped_and_the_relock_announced(wrong):
+    run = localize(drive_along(), lambda time_s, truth: [Peak(wrong @ truth if time_s < 15 else truth)])
+    before, after = run.between(12, 15), run.between(35)
+    assert before.tracked and before.errors_m.min() > 2
+    assert after.tracked and after.errors_m.max() < 0.6
+    assert after.estimates[0].health.relocks > before.estimates[-1].health.relocks
+
+
+@pytest.mark.parametrize("meanwhile", [None, []], ids=["no imagery", "changed ground"])
+def test_a_lock_is_carried_over_a_stretch_that_does_not_match(meanwhile):
+    run = localize(drive_along(), lambda time_s, truth: meanwhile if 30 < time_s < 38 else [Peak(truth)])
+    assert State.TRACKING not in run.between(36, 38).states
+    assert run.settled.errors_m.max() < 1
+    assert run.between(45).tracked
+
+
+def test_where_imagery_ends_the_pose_returns_to_gnss_without_a_jump():
+    drive = drive_along(np.array([[0.0, 0], [100, 30], [1200, 0]]), speed_m_s=8)
+    run = localize(drive, lambda time_s, truth: [Peak(truth)] if time_s < 15 else None).between(16)
+    assert run.states == {State.GNSS_ONLY}
+    assert run.inside_95 > 0.9
+    assert run.rmse_m < run.gnss_rmse_m
+    assert np.linalg.norm(np.diff(run.errors[:, :2], axis=0), axis=1).max() < 0.6
+
+
+def test_a_covered_lens_is_named_and_not_matched():
+    drive = drive_along()
+    matcher = PeakMatcher(drive)
+    run = localize(drive, matcher=matcher, problem=lambda time_s: "the image is dark").settled
+    assert {(e.health.state, e.health.reason) for e in run.estimates} == {(State.GNSS_ONLY, "the image is dark")}
+    assert not matcher.queries
+
+
+def test_stopping_turning_on_the_spot_and_reversing_keep_the_lock():
+    out = follow(STRAIGHT, 3, 60)
+    stand = np.repeat(out[-1:], 600, axis=0)
+    turn = out[-1] + np.linspace(0, 1, 200)[:, None] * [0, 0, math.pi]
+    onward = follow(STRAIGHT, 2, 30)
+    backwards = onward - onward[0] + turn[-1]
+    run = localize(drive_along(poses=np.vstack([out, stand, turn, backwards])))
+    assert run.between(15).errors_m.max() < 0.7
+    assert run.between(15).tracked
+    standing = run.between(22, 50)
+    assert standing.sigmas_m[-1] > 0.98 * standing.sigmas_m[0]
+
+
+def test_overlapping_views_count_once():
+    slow, fast = (localize(drive_along(STRAIGHT, speed_m_s=speed, length_m=70)) for speed in (0.7, 4))
+    assert len(slow.constraints) > 2 * len(fast.constraints)
+    assert slow.sigmas_m[-1] == pytest.approx(fast.sigmas_m[-1], rel=0.25)
+
+
+@pytest.mark.parametrize("yaw_sigma_rad", [0.2, 10])
+def test_an_initial_pose_is_enough_without_gnss(yaw_sigma_rad):
+    drive = drive_along(gnss="none", length_m=120)
+    start = drive.pose_at(START_NS) @ Pose2(1.5, -1, min(yaw_sigma_rad, 2))
+    initial = InitialPose(START_NS, start, np.diag([4, 4, yaw_sigma_rad**2]))
+    run = localize(drive, measurements=[initial, *drive.measurements]).between(20)
+    assert run.tracked and run.errors_m.max() < 0.6
+
+
+def test_gnss_mends_a_wrong_initial_pose():
+    drive = drive_along(length_m=120)
+    initial = InitialPose(START_NS, drive.pose_at(START_NS) @ Pose2(40, 0, 2.5), 0.01 * np.eye(3))
+    assert localize(drive, measurements=[initial, *drive.measurements]).between(20).errors_m.max() < 0.6
+
+
+def test_while_tracking_the_window_is_narrow_and_corrections_are_small():
+    drive = drive_along()
+    matcher = PeakMatcher(drive)
+    estimates = localize(drive, matcher=matcher).settled.estimates
+    assert matcher.queries[-1].window.radius_m == pytest.approx(5, abs=0.5)
+    assert min(query.window.radius_m for query in matcher.queries) >= 5
+    assert min(query.window.yaw_range_rad for query in matcher.queries) >= math.radians(10)
+    assert estimates[0].health.relocks == estimates[-1].health.relocks
+    for before, after in zip(estimates, estimates[1:], strict=False):
+        uncorrected = before.map_T_odom @ after.odom_T_base
+        assert np.linalg.norm(uncorrected.xy - after.map_T_base.xy) < 0.1
+        assert abs(wrap_rad(uncorrected.yaw_rad - after.map_T_base.yaw_rad)) < math.radians(0.3)
