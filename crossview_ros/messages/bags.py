@@ -187,9 +187,12 @@ def _open(file: Path, stack: ExitStack) -> Any:
     plain = file
     try:
         if file.suffix == ".zstd":
-            plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), file.stem)
+            plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"bag{Path(file.stem).suffix}")
             with zstd.open(file) as source, plain.open("wb") as target:
                 shutil.copyfileobj(source, target)
+        elif file.suffix == ".db3" and re.search("[#?%]", str(file)):  # rosbags puts the path into a URL as it is
+            plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), "bag.db3")
+            plain.symlink_to(file.resolve())
         return stack.enter_context(rosbag1.Reader(plain) if plain.suffix == ".bag" else rosbag2.Reader(plain))
     except Exception as error:  # each storage format and compressor has its own
         raise CrossviewError(

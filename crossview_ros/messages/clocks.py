@@ -89,10 +89,9 @@ class Clock:
             text = f"stamps went from {self.now_ns / 1e9:.1f} s to {stamp_ns / 1e9:.1f} s; starting afresh"
             self._problems.report("clock", "jump", text)
             self._problems.clear("clock", "jump")
-            for stream in self._streams.values():
-                stream.accepted_ns.clear()
             self._on_jump()
-        for stream in self._streams.values():
+        for stream in self._streams.values():  # a topic that stays behind has no vote to move the clock back
+            stream.accepted_ns.clear()
             stream.stray_ns = None
         self.now_ns = None
 

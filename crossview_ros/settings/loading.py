@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
@@ -35,7 +36,7 @@ class Spec:
         if not self.is_list:
             return self._check_one(value)
         if isinstance(value, str):
-            parts = value.strip().strip("[]()").split(",")
+            parts = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", value).split(",")
             value = [part.strip(" '\"") for part in parts] if any(part.strip() for part in parts) else []
         return tuple(map(self._check_one, value if isinstance(value, Iterable) else [value]))
 
