@@ -57,9 +57,10 @@ class Fuser:
         return self._track is not None and self._track.graph.heading_known
 
     @property
-    def odometry_errors(self) -> list[float]:
-        """The scale, and the gyro's bias in rad/s."""
-        return self._track.graph.belief.mean[[state.SCALE, state.DRIFT]].tolist() if self._track else [1.0, 0.0]
+    def odometry_errors(self) -> tuple[float, float]:
+        """The scale, and the drift in rad/s."""
+        scale, drift = self._track.graph.belief.mean[[state.SCALE, state.DRIFT]].tolist() if self._track else (1.0, 0.0)
+        return scale, drift if self._motion.has_wheels(self._now_s) else drift * state.VISUAL_DRIFT
 
     @property
     def _track(self) -> Track | None:
@@ -129,6 +130,9 @@ class Fuser:
         waypoint = self.waypoint(match.query.stamp_ns)
         self._sight.imagery_problem = ""
         if self._free is None or waypoint.time_s < self._now_s - LAG_S:
+            return None
+        if not (np.isfinite(match.scores.log_ratio).all() and is_covariance(match.covariance)):
+            logger.warning("A match with a meaningless score or covariance was dropped")
             return None
         with self._correcting():
             measured = self._lock.add(self._free, waypoint, match)

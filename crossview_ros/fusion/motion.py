@@ -34,6 +34,7 @@ class Waypoint(NamedTuple):
     yaw_rad: float = 0.0  # not wrapped
     distance_m: float = 0.0
     moving_s: float = 0.0
+    visual_s: float = 0.0  # the part of it that images measured
     variance_m2: float = 0.0
     variance_rad2: float = 0.0
     odom_x: float = 0.0
@@ -68,6 +69,7 @@ class Waypoint(NamedTuple):
             self.yaw_rad + motion.yaw_rad,
             self.distance_m + length_m,
             self.moving_s + moving * elapsed_s,
+            self.visual_s,
             self.variance_m2 + variance_m2,
             self.variance_rad2 + variance_rad2,
             odom_T_base.x,
@@ -118,7 +120,7 @@ class Motion:
             self._overrule(start, seen)
         elif end_s > self.newest_s:
             self._extend(start)
-            self._extend(seen)
+            self._extend(seen._replace(visual_s=start.visual_s + seen.moving_s - start.moving_s))
 
     def at(self, time_s: float) -> Waypoint:
         if not self._path:

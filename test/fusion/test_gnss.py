@@ -153,7 +153,9 @@ def test_one_absurd_fix_is_dropped(gnss, north_m):
 
 def test_a_failed_solve_is_reported_and_the_graph_goes_on(caplog):
     graph = PoseGraph(Waypoint(0.0), state.initial(Gaussian(np.zeros(3), spread(1, 0.1))))
-    broken = Reading(Waypoint(1.0, 1.0), np.eye(3), lambda pose, node: (pose * math.nan, np.eye(3), np.zeros((3, 12))))
+    broken = Reading(
+        Waypoint(1.0, 1.0), np.eye(3), lambda pose, node: (pose * math.nan, np.eye(3), np.eye(3, state.SIZE))
+    )
     graph.add(broken.waypoint, broken)
     graph.add(Waypoint(2.0, 2.0))
     assert graph.belief.pose.xy == pytest.approx([2, 0])

@@ -1,6 +1,7 @@
 """Finding, keeping and dropping a lock, on made-up matches."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -153,7 +154,7 @@ def test_while_tracking_the_window_is_narrow_and_corrections_are_small():
     assert min(query.window.radius_m for query in matcher.queries) >= 5
     assert min(query.window.yaw_range_rad for query in matcher.queries) >= math.radians(10)
     assert estimates[0].health.relocks == estimates[-1].health.relocks
-    for before, after in zip(estimates, estimates[1:], strict=False):
+    for before, after in pairwise(estimates):
         uncorrected = before.map_T_odom @ after.odom_T_base
         assert np.linalg.norm(uncorrected.xy - after.map_T_base.xy) < 0.1
         assert abs(wrap_rad(uncorrected.yaw_rad - after.map_T_base.yaw_rad)) < math.radians(0.3)
