@@ -27,6 +27,7 @@ setup(
     ],
     # Lower bounds only, so that pip keeps a torch or NumPy that is already there, such as a Jetson's own.
     install_requires=[
+        "backports.zstd; python_version < '3.14'",
         "gtsam>=4.3a1",  # the newest for Python 3.10, and the only line with aarch64 wheels there
         "httpx>=0.26",
         "huggingface_hub>=0.24",
@@ -34,6 +35,7 @@ setup(
         "matplotlib>=3.8.4",
         "numpy>=1.26",
         "opencv-python-headless>=4.10",
+        "pillow>=10",
         "pyproj>=3.6",
         "pyyaml>=5.4",
         "rasterio>=1.4",
