@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import io
 import re
+from collections.abc import Callable
 
 import cv2
 import numpy as np
-from PIL import JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import MAX_SIDE_PX, Camera
@@ -17,7 +18,7 @@ from crossview_ros.messages.fields import Message
 MAX_PIXELS = 80_000_000  # above an 11K panorama
 # One image row to each 0.2 m of ground out to here; beyond it the ground is foreshortened past use at any size.
 SHARP_RANGE_M, GROUND_M_PER_PX = 12.0, 0.2
-MIN_FOCAL_PX = 400.0  # what visual odometry needs, however high the camera
+MIN_FOCAL_PX, MIN_WIDTH_PX = 400.0, 640  # what visual odometry needs, however high the camera
 REDUCED = {
     1: cv2.IMREAD_COLOR,
     2: cv2.IMREAD_REDUCED_COLOR_2,
@@ -25,7 +26,7 @@ REDUCED = {
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
 JPEG_MAGIC = b"\xff\xd8"
-HEADER_READERS = {
+HEADER_READERS: dict[bytes, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
     JPEG_MAGIC: JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"II": TiffImagePlugin.TiffImageFile,
@@ -55,7 +56,8 @@ def reduction(camera: Camera, height_m: float) -> int:
     """By how much an image can shrink and still show all that the ground view can hold."""
     needed_px = max(MIN_FOCAL_PX, SHARP_RANGE_M**2 / (GROUND_M_PER_PX * height_m))
     exact = (factor for factor in REDUCED if camera.width % factor == 0 and camera.height % factor == 0)
-    return max((factor for factor in exact if min(camera.fx, camera.fy) / factor >= needed_px), default=1)
+    most = min(min(camera.fx, camera.fy) / needed_px, camera.width / MIN_WIDTH_PX)
+    return max((factor for factor in exact if factor <= most), default=1)
 
 
 class Decoder:

@@ -102,7 +102,7 @@ class Examination:
         for frame in convert(self.records(), self.topics, inputs):
             if isinstance(frame, Frame) and frame.camera_name == topic:
                 at = wheels.at(np.array([frame.stamp_ns])) if wheels else None
-                yield frame, Pose2(*at.xy[0], at.yaw_rad[0]) if at and np.isfinite(at.xy).all() else None
+                yield frame, Pose2(at.xy[0, 0], at.xy[0, 1], at.yaw_rad[0]) if at and np.isfinite(at.xy).all() else None
 
     def _coverage(self, heard: Heard, imagery: ImagerySource) -> Finding:
         source = self.settings.imagery.source

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from crossview_ros.drawing.canvas import CHI2_95
 from crossview_ros.estimate import State
 from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.replay.result import ReplayResult, Track
 
 VERSION = 1
-CHI2_95 = 5.991  # two degrees of freedom
 
 
 def errors(result: ReplayResult, track: Track) -> Track:

@@ -122,4 +122,7 @@ def _yaw_rad(row: Row) -> float:
         return math.radians(row.number("yaw_deg", limits=(-360, 360)))
     if row.has("bearing_deg"):
         return math.radians(90 - row.number("bearing_deg", limits=(-360, 360)))
+    unclear = (column for column in ("yaw", "heading", "heading_deg", "bearing") if row.has(column))
+    if not row.has("yaw_rad") and (column := next(unclear, None)):
+        raise row.bad(column, "name the column yaw_deg (from east, to the left) or bearing_deg (by the compass)")
     return row.number("yaw_rad", math.nan)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-URL = re.compile(r"(?P<scheme>\b[a-z][a-z0-9]*://)(?:[^/\s]*@)?(?P<host>[^/?#\s'\"]*)\S*", re.IGNORECASE)
+URL = re.compile(r"(?P<scheme>\b[a-z][a-z0-9]*://)(?:[^/\s]*@)?(?P<host>[\w.{}-]*(?::\d+)?)\S*", re.IGNORECASE)
 PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=[^&\s]*")  # of a URL typed with a space, or without its scheme
 
 

@@ -176,7 +176,7 @@ def test_a_reduced_frame_keeps_each_thing_on_its_ray(robot, compressed):
     inputs = robot.inputs()
     inputs.camera_info(robot.info(1600, 1200, 2000.0), "/image")
     frame = inputs.image(robot.compressed(pixels) if compressed else robot.raw(pixels, "rgb8", 1600, 1200), "/image")
-    assert frame.rgb.shape == (300, 400, 3)
+    assert frame.rgb.shape == (600, 800, 3)
     ray = frame.camera.rays(np.argwhere(frame.rgb[..., 0] > 127).mean(axis=0)[::-1])
     assert ray[:2] / ray[2] == pytest.approx([0.11, 0.11], abs=1e-5)
 

@@ -99,7 +99,8 @@ def test_saved_settings_load_again(tmp_path):
 @pytest.mark.parametrize(
     "url",
     ["https://tiles.test/{z}/{x}/{y}?key=SECRET", "https://tiles.test/SECRET/{z}/{x}/{y}", "https://me:SECRET@tiles.test/wms",
-     "https://tiles.test/wms?layers=a b&token=SECRET", "tiles.test/{z}/{x}/{y}?key=SECRET"],
+     "https://tiles.test/wms?layers=a b&token=SECRET", "tiles.test/{z}/{x}/{y}?key=SECRET",
+     "https://tiles.test:SECRET/x@tiles.test/wms"],
 )  # fmt: skip
 def test_a_key_reaches_neither_saved_settings_nor_messages(tmp_path, url):
     save_settings(build_settings({"imagery.source": url}), tmp_path / "saved.yaml")
