@@ -15,7 +15,7 @@ from crossview_ros.ground.tracking import Tracks
 
 # The state. The shift is the camera's, in the earlier frame's base axes; a tilt is roll and pitch on top of the mount.
 SHIFT, YAW, TILT_BEFORE, TILT_AFTER = slice(0, 3), 3, slice(4, 6), slice(6, 8)
-SIZE = 8
+TILTS, SIZE = slice(4, 8), 8
 
 MAX_ITERATIONS = 12
 TAIL = 4.0  # degrees of freedom of a track's error
@@ -23,8 +23,7 @@ WRONG_PER_PX2 = 0.2 / 30**2
 NEARNESS_SIGMA = 0.3  # of something off the ground, in inverse camera heights
 HORIZON_SOFTNESS = 0.03
 ROUGHNESS = 0.01  # how far the ground leaves its plane under the robot's path
-ROUGHNESS_ASIDE = 0.01  # and how much further for each height to the side: camber, kerbs and verges
-ROUGHNESS_AHEAD = 0.001
+ROUGHNESS_ASIDE = 0.05  # and how much further for each height to the side: camber, kerbs and verges
 PATH_HALF_WIDTH = 2.0
 STRETCHES = np.exp(np.linspace(-0.8, 0.8, 65))
 
@@ -36,7 +35,8 @@ class Fit:
     score: float  # log likelihood against all tracks being wrong
     ground: np.ndarray  # each track's probability of being on the ground
     still: np.ndarray  # and of standing still, on the ground or off it
-    nearness: np.ndarray  # the sine of its angle below the horizon
+    nearness: np.ndarray  # the sine of its angle below the horizon, which is its inverse distance if on the ground
+    offsets: np.ndarray  # how much nearer than that it seems
 
 
 def expected_rays(rays: np.ndarray, state: np.ndarray, base_R_optical: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ def fit_motion(
         if stretched and spread == 1 and step @ gradient < 1:
             break
     score = float(np.log(total / wrong).sum())
-    return Fit(state, np.linalg.inv(hessian), score, ground / total, (ground + other) / total, nearness)
+    return Fit(state, np.linalg.inv(hessian), score, ground / total, (ground + other) / total, nearness, offsets)
 
 
 def _ground_prior(level: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +118,7 @@ def _ground_prior(level: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.
     travel = shift[:2] + np.array([1e-3, 0])
     aside = np.abs(level[:, :2] @ [-travel[1], travel[0]]) / max(np.hypot(*travel), 1e-9) / below
     chance = (0.2 + 0.6 / (1 + (aside / PATH_HALF_WIDTH) ** 2)) * np.clip(below / 0.05 - 0.5, 0, 1)
-    return chance, below * (ROUGHNESS + ROUGHNESS_ASIDE * np.minimum(aside, 10)) + ROUGHNESS_AHEAD
+    return chance, below * (ROUGHNESS + ROUGHNESS_ASIDE * np.minimum(aside, 2 * PATH_HALF_WIDTH))
 
 
 def _density(

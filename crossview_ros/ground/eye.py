@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.body import BodyFinder
 from crossview_ros.ground.movable import NO_PRIORS, PixelPriors
 from crossview_ros.ground.projection import checked_rgb, height_above_ground
 from crossview_ros.ground.quality import FROZEN, image_problem
+from crossview_ros.ground.tilt import TiltFilter
 from crossview_ros.ground.tracking import Tracker
 from crossview_ros.ground.visual_odometry import Step, VisualOdometry
 from crossview_ros.ground.wheels import WheelCalibration, agree
@@ -35,15 +37,24 @@ def standing(motion: Pose2) -> bool:
 
 class Eye:
     def __init__(self, first: Frame, priors: PixelPriors = NO_PRIORS) -> None:
-        self.camera, self.priors = first.camera, priors
+        self.camera, self._priors, self._nominal = first.camera, priors, first.base_T_optical
         self._tracker = Tracker(first.camera, priors.sized(first.camera)[0])
-        self.odometry = VisualOdometry(self._tracker)
-        self.calibration = WheelCalibration()
+        self.tilt, self.calibration = TiltFilter(), WheelCalibration()
+        self.odometry = VisualOdometry(self._tracker, self.tilt)
+        self._body = BodyFinder(self._tracker) if priors.mask is None else None
         self._grey: np.ndarray | None = None
 
-    def mount(self, frame: Frame) -> np.ndarray:
+    @property
+    def priors(self) -> PixelPriors:
+        """The user's, with the body that was found if there is no mask. It is the same object until that changes."""
+        if self._body and self._body.mask is not self._priors.mask:
+            self._priors = replace(self._priors, mask=self._body.mask)
+        return self._priors
+
+    @property
+    def mount(self) -> np.ndarray:
         """Where the camera really was for the newest frame, in the wheels' metres."""
-        return self.odometry.swayed(self.calibration.corrected(frame.base_T_optical))
+        return self.tilt.swayed(self.calibration.corrected(self._nominal))
 
     def look(self, frame: Frame, wheels: Pose2 | None, guess: Pose2 | None) -> Observation:
         """`wheels` and `guess` are the motion since the last frame without a problem."""
@@ -56,7 +67,12 @@ class Eye:
         if before is not None and np.array_equal(before, grey) and not (wheels and standing(wheels)):
             return Observation(frame.stamp_ns, FROZEN)
 
-        step = self.odometry.add(frame.stamp_ns, grey, self.calibration.corrected(frame.base_T_optical), guess)
+        if not np.allclose(frame.base_T_optical, self._nominal, atol=1e-3):  # a camera that pans is no robot that turns
+            self._nominal = frame.base_T_optical
+            self.odometry.forget()
+        step = self.odometry.add(frame.stamp_ns, grey, self.calibration.corrected(self._nominal), guess)
+        if self._body and self.odometry.attempt:
+            self._body.add(self.odometry.attempt, self.mount)
         if step is None or wheels is None:
             return Observation(frame.stamp_ns, step=step)
         slipping = self.calibration.sure and not agree(step, wheels)

@@ -57,7 +57,7 @@ class Mosaic:
         """Lay a frame from any camera. `base_T_optical` overrides its mount, as when the body sways."""
         mount = frame.base_T_optical if base_T_optical is None else base_T_optical
         rgb, projector = checked_rgb(frame), self._projectors.get(frame.camera_name)
-        if projector is None or not projector.suits(frame.camera, mount):
+        if projector is None or projector.priors is not priors or not projector.suits(frame.camera, mount):
             projector = self._projectors[frame.camera_name] = Projector(frame.camera, mount, priors)
         self._age(frame.stamp_ns, odom_T_base)
         self._follow(odom_T_base)

@@ -22,6 +22,7 @@ SHORTEST_PERIOD_S, LONGEST_PERIOD_S, STANDING_PERIOD_S = 0.09, 0.19, 0.49
 DUE_HEIGHTS, URGENT_HEIGHTS = 0.25, 0.8  # travel since the last frame, in camera heights
 DUE_RAD = math.radians(2.0)
 COAST_S = 0.45  # how long the last speed may stitch the mosaic
+CLOCK_JUMP_NS = 5_000_000_000
 MAX_WHEEL_M_S = 60.0  # any more is odometry that was reset
 
 
@@ -53,6 +54,9 @@ class GroundObserver:
 
     def __init__(self, settings: GroundSettings) -> None:
         self._priors = PriorFiles(settings.mask, settings.movable)
+        self._reset()
+
+    def _reset(self) -> None:
         self._mosaic = Mosaic()
         self._channels: dict[str, _Channel] = {}
         self._now: _Moment | None = None  # the newest frame in the mosaic
@@ -74,36 +78,37 @@ class GroundObserver:
         `wheels` is the raw odometry at the frame's stamp. `scale` and `yaw_bias_rad_s` are the known errors of the
         wheels, or without them of the steps. They make the mosaic true, and leave the steps as measured.
         """
-        channel = self._channels.get(frame.camera_name)
+        stamp_ns, channel = frame.stamp_ns, self._channels.get(frame.camera_name)
+        if channel and channel.looked and stamp_ns < channel.looked.stamp_ns - CLOCK_JUMP_NS:
+            self._reset()  # or one stamp from the future would blind the camera for good
+            channel = None
         if channel is None or channel.eye.camera != frame.camera:
             channel = self._channels[frame.camera_name] = _Channel(Eye(frame, self._priors.of(frame.camera_name)))
         if not self._due(channel, frame, wheels):
             return None
-        stamp_ns, used = frame.stamp_ns, channel.used
+
+        used, priors = channel.used, channel.eye.priors
         rolled = used.rolled(stamp_ns, wheels) if used else None
         coasted = self._coasted(stamp_ns - used.stamp_ns) if used else None
         seen = channel.eye.look(frame, rolled, coasted if channel.slipping else rolled or coasted)
         channel.looked, channel.slipping = _Moment(stamp_ns, Pose2(), wheels), seen.slipping
         if seen.problem:
             return seen
+        if seen.step and self._step and seen.step.start_ns < self._step.end_ns:
+            seen = Observation(stamp_ns)  # another camera has covered this time
+        self._step = seen.step or self._step
 
-        def after(start: _Moment, motion: Pose2) -> Pose2:
-            drift_rad = 0.0 if standing(motion) else yaw_bias_rad_s * (stamp_ns - start.stamp_ns) / 1e9
-            return start.odom_T_base @ Pose2(motion.x * scale, motion.y * scale, motion.yaw_rad - drift_rad)
-
-        if used and seen.step and (self._step is None or seen.step.start_ns >= self._step.end_ns):
-            self._step = seen.step
-            odom_T_base = after(used, _stitch(seen.step, rolled, seen.slipping))
-        else:
-            seen = replace(seen, step=None, slipping=False)  # another camera may have covered this time
-            if self._now and (motion := self._unseen_motion(self._now, stamp_ns, wheels, channel.slipping)):
-                odom_T_base = after(self._now, motion)
-            else:
-                odom_T_base = self._start_again()
+        start = used if seen.step else self._now
+        motion = self._motion(start, seen, wheels, channel.slipping, yaw_bias_rad_s) if start else None
+        if motion is None or (priors.mask is None and channel.eye.priors.mask is not None):
+            self._mosaic.clear()  # nothing ties this frame to it, or the body has been painted over it
+        odom_T_base = start.odom_T_base if start else Pose2()
+        if motion:
+            odom_T_base @= Pose2(motion.x * scale, motion.y * scale, motion.yaw_rad)
         channel.used = _Moment(stamp_ns, odom_T_base, wheels)
         if self._now is None or stamp_ns > self._now.stamp_ns or (stamp_ns == self._now.stamp_ns and seen.step):
             self._now = channel.used
-        mount = channel.eye.mount(frame)
+        mount = channel.eye.mount
         mount[2, 3] *= scale
         self._mosaic.add(frame, odom_T_base, mount, channel.eye.priors)
         return seen
@@ -131,20 +136,18 @@ class GroundObserver:
         chord = Pose2(yaw_rad=motion.yaw_rad * (share - 1) / 2) @ Pose2(motion.x * share, motion.y * share)
         return Pose2(chord.x, chord.y, motion.yaw_rad * share)
 
-    def _unseen_motion(self, start: _Moment, stamp_ns: int, wheels: Pose2 | None, slipping: bool) -> Pose2 | None:
-        if stamp_ns == start.stamp_ns:
+    def _motion(
+        self, start: _Moment, seen: Observation, wheels: Pose2 | None, slipping: bool, yaw_bias_rad_s: float
+    ) -> Pose2 | None:
+        """The best that is known of the motion from a moment to a frame."""
+        if (period_ns := seen.stamp_ns - start.stamp_ns) == 0:
             return Pose2()
-        fresh = self._step is not None and stamp_ns - self._step.end_ns < COAST_S * 1e9
-        coasted = self._coasted(stamp_ns - start.stamp_ns) if fresh else None
-        return coasted if slipping and coasted else start.rolled(stamp_ns, wheels) or coasted
-
-    def _start_again(self) -> Pose2:
-        """Nothing ties this frame to the mosaic. Each camera's next step still starts from about the right place."""
-        self._mosaic.clear()
-        return self._now.odom_T_base if self._now else Pose2()
-
-
-def _stitch(step: Step, rolled: Pose2 | None, slipping: bool) -> Pose2:
-    if rolled is None or slipping:
-        return step.motion
-    return blend(step, rolled) if agree(step, rolled) else rolled
+        fresh = self._step is not None and seen.stamp_ns - self._step.end_ns < COAST_S * 1e9
+        visual = seen.step.motion if seen.step else self._coasted(period_ns) if fresh else None
+        rolled = start.rolled(seen.stamp_ns, wheels)
+        if slipping and visual:
+            return visual
+        motion = rolled or visual
+        if motion and not standing(motion):
+            motion = replace(motion, yaw_rad=motion.yaw_rad - yaw_bias_rad_s * period_ns / 1e9)
+        return blend(seen.step, motion) if seen.step and rolled and motion and agree(seen.step, motion) else motion

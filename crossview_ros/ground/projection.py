@@ -49,6 +49,7 @@ class Projector:
         roll_rad, pitch_rad, _ = mount_angles(base_T_optical)
         self._camera, self._height_m = camera, height_above_ground(base_T_optical)
         self._level_R_optical = mount(roll_rad=roll_rad, pitch_rad=pitch_rad)[:3, :3]
+        self.priors = priors
         grid = self._extent()
         rays = self._rays(grid)
         uv, valid = camera.project(rays @ self._level_R_optical.astype(np.float32))

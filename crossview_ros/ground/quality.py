@@ -15,6 +15,7 @@ FROZEN = "the image is frozen"
 DARK_BELOW = 20  # grey levels; even the brightest parts of a dark image stay under it
 SATURATED_ABOVE = 248
 MIN_EDGE = 2.5  # grey levels, after shrinking has averaged sensor noise away
+NOISE_SHARE = 0.3  # of the difference between neighbouring pixels: more than shrinking leaves of any noise
 MIN_DETAIL_SHARE = 0.01
 
 
@@ -30,4 +31,5 @@ def image_problem(grey: np.ndarray, usable: np.ndarray) -> str:
         return SATURATED
     smooth = cv2.GaussianBlur(small.astype(np.float32), (0, 0), 1.0)
     edges = np.abs(smooth - cv2.blur(smooth, (7, 7)))[inside]
-    return COVERED if np.mean(edges > MIN_EDGE) < MIN_DETAIL_SHARE else ""
+    noise = np.median(cv2.absdiff(grey[::8, 1:], grey[::8, :-1]))
+    return COVERED if np.mean(edges > max(MIN_EDGE, NOISE_SHARE * noise)) < MIN_DETAIL_SHARE else ""

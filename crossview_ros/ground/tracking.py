@@ -14,11 +14,13 @@ import cv2
 import numpy as np
 
 from crossview_ros.geometry.cameras import Camera
+from crossview_ros.ground.sampling import shrink
 
 WORKING_PIXELS = 160_000
 MAP_STEP_PX = 4
 CELL_PX = 16
 WINDOW_PX = 13
+BLUR_PX, WARPED_BLUR_PX = 0.8, 0.45  # warping has already blurred the one image
 PYRAMID_LEVELS = 3
 MAX_POINTS = 400
 MIN_TEXTURE = 0.15  # mean square gradient in the weakest direction, in grey levels a pixel
@@ -31,6 +33,7 @@ class Picture:
     """A frame at the working size, and the points in it that are worth following."""
 
     grey: np.ndarray
+    smooth: np.ndarray
     uv: np.ndarray  # (n, 2)
     rays: np.ndarray  # (n, 3), optical
     texture: np.ndarray  # (n, 2, 2): the mean outer product of the gradient around each point
@@ -62,26 +65,31 @@ class Tracker:
         if mask is not None:
             self.usable = np.minimum(self.usable, cv2.resize(mask, self._size, interpolation=cv2.INTER_AREA))
         self.usable = (self.usable == 255).astype(np.uint8) * 255
-        window = np.ones((WINDOW_PX + 2, WINDOW_PX + 2))
-        self._inner = cv2.erode(self.usable, window, borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0
+        self._inner = self._choosable = _inside(self.usable)
+
+    def avoid(self, mask: np.ndarray | None) -> None:
+        """From now on, choose no points where this image of the working size is 0."""
+        self._choosable = self._inner if mask is None else self._inner & _inside(mask)
 
     def grey(self, rgb: np.ndarray) -> np.ndarray:
         """The image at the working size."""
         grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
         while grey.shape[1] >= 2 * self._size[0] and grey.shape[0] >= 2 * self._size[1]:
             grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2))
-        return cv2.GaussianBlur(cv2.resize(grey, self._size), (3, 3), 0.7)
+        return cv2.resize(grey, self._size)
 
     def picture(self, grey: np.ndarray, down: np.ndarray) -> Picture:
         """Take the best point of each cell, so that faint asphalt counts beside bright foliage."""
-        dx, dy = (cv2.Sobel(grey, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
-        xx, xy, yy = (cv2.blur(product, (WINDOW_PX, WINDOW_PX))[::2, ::2] for product in (dx * dx, dx * dy, dy * dy))
-        weakest = (xx * yy - xy * xy) / (xx + yy + 1e-6) * self._inner[::2, ::2]
+        smooth = cv2.GaussianBlur(grey, (5, 5), BLUR_PX)
+        dx, dy = (cv2.Sobel(smooth, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
+        products = [shrink(product, 2, 2) for product in (dx * dx, dx * dy, dy * dy)]
+        xx, xy, yy = (cv2.GaussianBlur(product, (7, 7), 1.8) for product in products)
+        weakest = (xx * yy - xy * xy) / (xx + yy + 1e-6) * self._choosable[1::2, 1::2]
 
-        cell = CELL_PX // 2
+        cell, core = CELL_PX // 2, CELL_PX // 2 - 2  # a gap keeps neighbouring cells from taking the same corner
         rows, columns = weakest.shape[0] // cell, weakest.shape[1] // cell
         cells = weakest[: rows * cell, : columns * cell].reshape(rows, cell, columns, cell).transpose(0, 2, 1, 3)
-        v, u = np.divmod(cells.reshape(rows, columns, -1).argmax(-1), cell)
+        v, u = np.divmod(cells[..., :core, :core].reshape(rows, columns, -1).argmax(-1), core)
         v, u = (v + cell * np.arange(rows)[:, None]).ravel(), (u + cell * np.arange(columns)).ravel()
         textured = weakest[v, u] > MIN_TEXTURE
         v, u = v[textured], u[textured]
@@ -91,7 +99,7 @@ class Tracker:
         order = (np.arange(len(uv)) * 0.618034) % 1 - 0.5 * (rays @ down > 0.05)
         kept = np.sort(np.argsort(order)[:MAX_POINTS])
         texture = np.stack([xx[v, u], xy[v, u], xy[v, u], yy[v, u]], axis=-1).reshape(-1, 2, 2)
-        return Picture(grey, uv[kept], rays[kept], texture[kept].astype(float))
+        return Picture(grey, smooth, uv[kept], rays[kept], texture[kept].astype(float))
 
     def warp(
         self, before: np.ndarray, after: np.ndarray, expect: Callable[[np.ndarray], np.ndarray]
@@ -113,8 +121,8 @@ class Tracker:
         if not chosen.size:
             return None
         found, status, mismatch = cv2.calcOpticalFlowPyrLK(
-            after.grey,
-            warped,
+            after.smooth,
+            cv2.GaussianBlur(warped, (5, 5), WARPED_BLUR_PX),
             after.uv[chosen].astype(np.float32),
             None,
             winSize=(WINDOW_PX, WINDOW_PX),
@@ -130,9 +138,8 @@ class Tracker:
             return None
         chosen, (ray, right, below) = chosen[good], rays[:, good]
         across, down = (right - ray) * 10, (below - ray) * 10
-        normal = np.cross(across, down)
-        to_px = np.stack([np.cross(down, normal), np.cross(normal, across)], axis=1)
-        to_px /= np.maximum(np.square(normal).sum(-1), 1e-30)[:, None, None]
+        to_px = np.stack([np.cross(down, ray), np.cross(ray, across)], axis=1)
+        to_px /= np.maximum(np.abs(np.einsum("ni,ni->n", to_px[:, 0], across)), 1e-15)[:, None, None]
 
         # A point is as sure, along each axis of its texture, as that texture stands out from the patches' mismatch.
         strengths, axes = np.linalg.eigh(after.texture[chosen])
@@ -144,3 +151,8 @@ class Tracker:
     def _between_nodes(self, values: np.ndarray) -> np.ndarray:
         full = cv2.resize(values, None, fx=MAP_STEP_PX, fy=MAP_STEP_PX, interpolation=cv2.INTER_LINEAR)
         return full[MAP_STEP_PX : MAP_STEP_PX + self._size[1], MAP_STEP_PX : MAP_STEP_PX + self._size[0]]
+
+
+def _inside(mask: np.ndarray) -> np.ndarray:
+    """Where a whole tracking window fits."""
+    return cv2.erode(mask, np.ones((WINDOW_PX + 2, WINDOW_PX + 2)), borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0

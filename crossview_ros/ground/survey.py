@@ -1,0 +1,140 @@
+"""What a drive says about a camera: its true mount, where it sees the robot, and where it sees traffic."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.mounts import mount, mount_angles
+from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.eye import Eye, standing
+from crossview_ros.ground.projection import checked_rgb
+from crossview_ros.ground.tilt import TiltFilter
+from crossview_ros.ground.tracking import Tracker
+from crossview_ros.ground.traffic import TrafficCounter
+from crossview_ros.ground.visual_odometry import MOVING_HEIGHTS, VisualOdometry
+from crossview_ros.measurements import Frame
+
+SHORTEST_PERIOD_NS, STANDING_PERIOD_NS = 90_000_000, 2_000_000_000
+MAX_FRAMES = 600
+MIN_STEPS = 8
+PILOT_FRAMES = 12
+PILOT_PITCHES_DEG = (0, 8, -8, 16, -16, 28)
+PILOT_SIGMA_RAD = math.radians(6)
+PILOT_HEIGHTS_M = (0.3, 3.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What could not be measured is None. The height needs wheel odometry, and shares its scale error."""
+
+    frames: int
+    tracked: int
+    problems: dict[str, int]  # how many frames had each
+    height_m: float | None = None
+    pitch_rad: float | None = None
+    roll_rad: float | None = None
+    mask: np.ndarray | None = None  # for the setting `ground.mask`; None if the robot is not in view
+    movable: np.ndarray | None = None  # for `ground.movable`
+
+
+@dataclass(frozen=True, eq=False)
+class _Shot:
+    frame: Frame  # at the working size
+    grey: np.ndarray
+    wheels: Pose2 | None
+
+    def rolled(self, start: _Shot | None) -> Pose2 | None:
+        return start.wheels.inverse() @ self.wheels if start and start.wheels and self.wheels else None
+
+
+def survey(pairs: Iterable[tuple[Frame, Pose2 | None]]) -> Survey:
+    """Takes one camera's frames in order, each with the wheel odometry at its stamp, if there is any."""
+    problems: Counter[str] = Counter()
+    shots = _collect(pairs, problems)
+    frames = len(shots) + problems.total()
+    if not shots:
+        return Survey(frames, 0, dict(problems))
+    base_T_optical = _rough_mount(shots)
+    eye = Eye(replace(shots[0].frame, base_T_optical=base_T_optical))
+    traffic = TrafficCounter(eye.camera)
+    used, guess, tracked, moving = None, None, 0, 0
+    for shot in shots:
+        rolled = shot.rolled(used)
+        seen = eye.look(replace(shot.frame, base_T_optical=base_T_optical), rolled, rolled or guess)
+        if seen.problem:
+            problems[seen.problem] += 1
+            continue
+        used = shot
+        if seen.step and (attempt := eye.odometry.attempt):
+            guess, tracked, moving = seen.step.motion, tracked + 1, moving + (attempt.travel > MOVING_HEIGHTS)
+            traffic.add(attempt)
+    if moving < MIN_STEPS:
+        return Survey(frames, tracked, dict(problems))
+    found = eye.tilt.settled(eye.calibration.corrected(base_T_optical))
+    roll_rad, pitch_rad, _ = mount_angles(found)
+    height_m = float(found[2, 3]) if eye.calibration.sure else None
+    return Survey(frames, tracked, dict(problems), height_m, pitch_rad, roll_rad, eye.priors.mask, traffic.prior(found))
+
+
+def _collect(pairs: Iterable[tuple[Frame, Pose2 | None]], problems: Counter[str]) -> list[_Shot]:
+    """Small grey copies, so that the drive can be gone over several times."""
+    shots: list[_Shot] = []
+    tracker = None
+    for frame, wheels in pairs:
+        if shots:
+            last = shots[-1]
+            idle = wheels and last.wheels and standing(last.wheels.inverse() @ wheels)
+            if frame.stamp_ns - last.frame.stamp_ns < (STANDING_PERIOD_NS if idle else SHORTEST_PERIOD_NS):
+                continue
+        tracker = tracker or Tracker(frame.camera)
+        try:
+            grey = tracker.grey(checked_rgb(frame))
+        except CrossviewError as error:
+            problems[str(error)] += 1
+            continue
+        small = replace(
+            frame, camera=tracker.camera, decode=partial(np.broadcast_to, grey[..., None], (*grey.shape, 3))
+        )
+        shots.append(_Shot(small, grey, wheels))
+        if len(shots) == MAX_FRAMES:
+            break
+    return shots
+
+
+def _rough_mount(shots: list[_Shot]) -> np.ndarray:
+    """Tracking only mends a degree or two. So try a short stretch from several pitches, and keep what explains most."""
+    given = shots[0].frame.base_T_optical
+    roll_rad, pitch_rad, yaw_rad = mount_angles(given)
+    height_m = float(np.clip(given[2, 3], *PILOT_HEIGHTS_M))
+    # The stretch in which the picture changes most is one in which the robot moves.
+    changes = [cv2.norm(a.grey, b.grey, cv2.NORM_L1) for a, b in zip(shots, shots[1:], strict=False)]
+    first = max(
+        range(len(shots)), key=lambda i: min(changes[i : i + PILOT_FRAMES]) if i + PILOT_FRAMES < len(shots) else 0
+    )
+    stretch, tracker = shots[first : first + PILOT_FRAMES], Tracker(shots[0].frame.camera)
+    starts = [mount(*given[:2, 3], height_m, roll_rad, pitch_rad + math.radians(d), yaw_rad) for d in PILOT_PITCHES_DEG]
+    return max((_pilot(stretch, tracker, start) for start in starts), key=lambda result: result[0])[1]
+
+
+def _pilot(shots: list[_Shot], tracker: Tracker, base_T_optical: np.ndarray) -> tuple[float, np.ndarray]:
+    """How well a stretch is explained from this mount, and the mount that it leads to."""
+    tilt = TiltFilter(PILOT_SIGMA_RAD)
+    odometry = VisualOdometry(tracker, tilt)
+    score, ratios, guess = 0.0, [], None
+    for before, shot in zip([None, *shots], shots, strict=False):
+        step = odometry.add(shot.frame.stamp_ns, shot.grey, base_T_optical, guess)
+        if step and odometry.attempt:
+            score, guess = score + odometry.attempt.fit.score, step.motion
+            if (rolled := shot.rolled(before)) and not standing(rolled) and odometry.attempt.travel > MOVING_HEIGHTS:
+                ratios.append(math.hypot(*rolled.xy) / math.hypot(*step.motion.xy))
+    found = tilt.settled(base_T_optical)
+    found[2, 3] = max(found[2, 3] * np.median(ratios or [1.0]), PILOT_HEIGHTS_M[0] / 3)
+    return score, found
