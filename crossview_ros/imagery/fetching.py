@@ -45,6 +45,11 @@ class Fetcher:
         """How long until the provider is asked again."""
         return max(0.0, max(self._paused_until_s, self._retry_after_s) - time.monotonic())
 
+    @property
+    def outage(self) -> str:
+        """Why the provider counts as down, until it next answers."""
+        return self._reason if self._failures >= FAILURES_TO_PAUSE else ""
+
     def get(self, url: str) -> bytes | None:
         """The answer, or None if the provider has no such tile."""
         _downloading.tiles = True

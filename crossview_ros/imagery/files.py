@@ -133,6 +133,7 @@ def write_geotiff(path: Path, rgb: np.ndarray, frame: LocalFrame, grid: Grid) ->
 
 def _open(path: Path) -> DatasetReader:
     try:
+        # GTIFF_DIRECT_IO would be quicker still, but passes off the missing part of a truncated file as imagery.
         with warnings.catch_warnings(), rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True):
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
             return rasterio.open(path)

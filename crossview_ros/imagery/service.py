@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,10 +22,11 @@ if TYPE_CHECKING:
     from crossview_ros.imagery.fetching import Fetcher
 
 CONNECTIONS = 4
+PATIENCE_S = 0.25  # all that a read waits for a provider that is down; the attempt goes on behind it
 REMEMBERED_TILES = 64
 MISSING_FOR_S = 60.0  # A tile that is not there is remembered this long, and never on disk.
 BAD_FOR_S = 5.0
-HOURLY_TILES = 20_000  # twice what a car needs at 110 km/h; fixes that jump about would take any number
+HOURLY_TILES = 20_000  # of 256 px: twice what a car needs at 110 km/h. Wild fixes would take any number.
 TYPICAL_BYTES_PER_PX = 0.35
 
 
@@ -38,13 +39,13 @@ class TileService:
     def __init__(self, address: Address, cache: TileCache, *, max_zoom: int, timeout_s: float, credit: str = ""):
         self.address, self.cache, self.credit = address, cache, credit
         self.tile_px, self.zooms = address.tile_px, range(max_zoom + 1)
-        self.hourly_tiles: float = HOURLY_TILES
+        self.hourly_tiles: float = HOURLY_TILES * 256**2 // self.tile_px**2
         self._timeout_s = timeout_s
         self._lock = threading.Lock()
         self._recent: dict[TileId, tuple[float, Tile]] = {}  # with when it expires; the least recently used first
         self._pending: dict[TileId, Future[Tile]] = {}
         self._queue: queue.SimpleQueue[TileId | None] = queue.SimpleQueue()
-        self._closed: Future[Tile] = Future()
+        self._closed = False
         self._fetcher: Fetcher | None = None
         self._has_imagery = False
         self._hour_ends_s, self._asked_this_hour = -math.inf, 0
@@ -56,10 +57,11 @@ class TileService:
         return self._fetcher.pause_s if self._fetcher else 0.0
 
     def get(self, ids: Sequence[TileId]) -> list[Tile]:
-        tiles = []
-        for future in [self.request(tile) for tile in ids]:
-            wait([future, self._closed], return_when=FIRST_COMPLETED)
-            tiles.append(future.result() if future.done() else Tile())
+        futures, late = [self.request(tile) for tile in ids], Tile()
+        while wait(futures, PATIENCE_S).not_done and not self._closed and not late.problem:
+            if self._fetcher and (outage := self._fetcher.outage):
+                late = Tile(problem=f"{self.address.name} {outage}.")
+        tiles = [future.result() if future.done() else late for future in futures]
         if self._has_imagery:
             return tiles
         nothing = Tile(problem=f"{self.address.name} has no imagery here: check the URL, or name another source.")
@@ -67,7 +69,7 @@ class TileService:
 
     def request(self, tile: TileId) -> Future[Tile]:
         """What is at hand comes at once, and never queues behind a download."""
-        if (known := self._recall(tile)) or self._closed.done():
+        if (known := self._recall(tile)) or self._closed:
             done: Future[Tile] = Future()
             done.set_result(known or Tile())
             return done
@@ -81,12 +83,11 @@ class TileService:
 
     def close(self) -> None:
         with self._lock:
-            if not self._closed.done():
-                self._closed.set_result(Tile())
+            self._closed = True
+            if self._fetcher:
+                self._fetcher.close()
                 for _ in range(CONNECTIONS):
                     self._queue.put(None)
-                if self._fetcher:
-                    self._fetcher.close()
 
     def _recall(self, tile: TileId) -> Tile | None:
         expires_s, known = self._recent.get(tile, (0.0, None))

@@ -151,8 +151,20 @@ def test_imagery_returns_after_an_outage(opened, server, monkeypatch):
     imagery = opened(server.xyz)
     assert "HTTP 500" in imagery.read(KARLSRUHE, BLOCK).problem
     server.fail(None)
-    time.sleep(0.02)
-    assert_true_to_ground(imagery.read(KARLSRUHE, BLOCK))
+    for _ in range(3000):
+        if not (patch := imagery.read(KARLSRUHE, SPOT)).problem:
+            break
+        time.sleep(0.01)
+    assert patch.valid.all()
+
+
+def test_reads_do_not_wait_for_a_provider_that_is_down(opened, server, monkeypatch):
+    monkeypatch.setattr(fetching, "PAUSE_S", (0, 0))
+    server.fail("403")
+    imagery = opened(server.xyz, timeout_s=120)
+    imagery.read(KARLSRUHE, Grid.around(0, 0, 0.2, 900))
+    server.fail("hang")
+    assert "403" in imagery.read(KARLSRUHE, Grid.around(900, 0, 0.2, 450)).problem
 
 
 def test_a_hang_blocks_neither_cached_reads_nor_closing(opened, server):

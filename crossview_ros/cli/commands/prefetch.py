@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def prefetch(
-    route: Annotated[Path | None, typer.Argument(metavar="[ROUTE]", help="A GPX or GeoJSON file, or a bag.")] = None,
+    route: Annotated[Path | None, typer.Argument(metavar="ROUTE", help="A GPX or GeoJSON file, or a bag.")] = None,
     box: Annotated[str | None, typer.Option(metavar="LAT,LON,LAT,LON", help="Two opposite corners of an area.")] = None,
     margin: Annotated[float, typer.Option(metavar="METRES", min=0, max=1000, help="How far around it to go.")] = 200,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="State the count and size, and fetch nothing.")] = False,
@@ -73,13 +73,15 @@ def _fetch_imagery(settings: ImagerySettings, shapes: list[Shape], margin_m: flo
     from crossview_ros.imagery.planning import plan_tiles
     from crossview_ros.imagery.prefetching import Tally, prefetch_tiles
     from crossview_ros.imagery.service import megabytes
+    from crossview_ros.model.layout import PIXEL_M
 
     with closing(OnlineImagery(settings)) as imagery:
-        plan = plan_tiles(imagery, shapes, margin_m, 0.2)
+        plan = plan_tiles(imagery, shapes, margin_m, PIXEL_M)
         for service, tiles in plan.items():
             size_mb = megabytes(len(tiles), service.tile_px)
             typer.echo(f"{len(tiles):,} tiles, about {size_mb:,.1f} MB, from {service.address.name} {service.credit}")
-        if not all(imagery.services_at(*place) for shape in shapes for place in shape.lat_lon[[0, -1]]):
+        places = (place for shape in shapes for place in shape.lat_lon[:: -(len(shape.lat_lon) // 50 + 1)])
+        if not all(imagery.services_at(*place) for place in places):
             typer.echo("Part of the area has no open imagery preset, and is left out.")
         if dry_run:
             return ""
