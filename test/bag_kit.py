@@ -1,19 +1,37 @@
 """The messages of a small robot, any field of which a test can spoil."""
 
 import math
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from crossview_ros.geometry.cameras import Camera
+from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.messages.bags import bag_message
 from crossview_ros.messages.inputs import Inputs
 from crossview_ros.messages.outputs import Outputs
 from crossview_ros.settings.robot import RobotSettings
+from crossview_ros.simulation.drive import Rig
 
 MOUNT = mount(1.0, 0.1, 1.5, 0.0, math.radians(5), 0.0)
+
+
+GRID = Grid.around(20, 0, 0.2, 500)
+RIG = Rig(Camera(160, 90, 80.0, 80.0, 79.5, 44.5), mount(1.0, 0.0, 1.6, 0.0, 0.3, 0.0))
+GROUND = cv2.resize(np.random.default_rng(0).integers(30, 220, (125, 125, 3), np.uint8), (500, 500))
+
+
+def _photo(camera, base_T_optical, map_T_base):
+    rays = camera.rays(camera.pixels()) @ base_T_optical[:3, :3].T
+    xy = base_T_optical[:2, 3] - rays[..., :2] * base_T_optical[2, 3] / np.minimum(rays[..., 2:], -0.02)
+    return cv2.remap(GROUND, GRID.to_uv(map_T_base.apply(xy)).astype(np.float32), None, cv2.INTER_LINEAR)
+
+
+FLAT = SimpleNamespace(route=np.array([[0.0, 0], [50, 10]]), aerial=lambda: (GROUND, GRID), photo=_photo)
 
 
 def ns(time_s):

@@ -48,6 +48,8 @@ def resolve_settings(config: Path | None, overrides: list[str] | None, imagery: 
             raise CrossviewError(f"--set takes KEY=VALUE, such as robot.camera_height_m=1.2, not {redact(override)!r}")
         values[key.strip().removesuffix(":")] = value  # ROS users type key:=value
     if imagery is not None:
+        if not imagery.strip():  # an unset shell variable must not send the robot's position to a provider
+            raise CrossviewError("--imagery is empty; name a source, or auto")
         values["imagery.source"] = imagery
     return build_settings(values)
 

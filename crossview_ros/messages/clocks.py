@@ -46,7 +46,7 @@ class Clock:
             if not self._confirms_jump(stream, stamp_ns):
                 return self._refuse(topic, stream, stamp_ns)
             self._jump(stamp_ns)
-        elif stamp_ns in stream.accepted_ns:
+        elif stamp_ns in stream.accepted_ns or not stamp_ns:  # zero is a driver that does not stamp, not a clock
             stream.repeats += 1
             if stream.repeats >= STUCK_REPEATS:
                 self._problems.report(topic, "clock", f"every stamp is {stamp_ns / 1e9:.3f} s; stamp each message")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount_angles
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.ground.movable import file_name
+from crossview_ros.ground.movable import PriorFiles, file_name
 from crossview_ros.ground.projection import project
 from crossview_ros.ground.survey import Survey, survey
 from crossview_ros.ground.view import VIEW_GRID
@@ -71,14 +71,16 @@ class Examination:
         yield from check_messages(heard, self.topics, self.settings)
         for frame in heard.frames.values():
             yield from self._camera(frame, heard)
-        try:
-            with closing(open_imagery(self.settings.imagery)) as imagery:
+        with ExitStack() as stack:
+            imagery = None
+            try:
+                imagery = stack.enter_context(closing(open_imagery(self.settings.imagery)))
                 if heard.fixes:
                     yield self._coverage(heard, imagery)
-                for frame in heard.frames.values():
-                    yield from self._draw(frame, heard, imagery)
-        except CrossviewError as error:
-            yield Finding(Level.FAULT, "imagery", str(error))
+            except CrossviewError as error:
+                yield Finding(Level.FAULT, "imagery", str(error))
+            for frame in heard.frames.values():
+                yield from self._draw(frame, heard, imagery)
 
     def _camera(self, frame: Frame, heard: Heard) -> Iterator[Finding]:
         topic, found = frame.camera_name, survey(self._with_odometry(frame.camera_name, heard))
@@ -86,6 +88,10 @@ class Examination:
             level = Level.FAULT if sum(found.problems.values()) > found.frames / 2 else Level.WARNING
             yield Finding(level, "images", f"{topic}: {problem} ({count} of {found.frames} images)")
         yield _measured_mount(frame, found)
+        try:
+            PriorFiles(self.settings.ground.mask, self.settings.ground.movable).of(topic).sized(frame.camera)
+        except CrossviewError as error:
+            yield Finding(Level.FAULT, "mask", str(error))
         for name, grey in (("mask", found.mask), ("movable", found.movable)):
             if grey is not None:
                 path = self.out / name / file_name(topic)
@@ -114,11 +120,11 @@ class Examination:
             return Finding(Level.FAULT, "imagery", problem)
         share = np.mean([patch.valid.mean() for patch in patches])
         text = f"{redact(source)} covers {share:.0%} of the ground around this stretch"
-        if all(patch.rgb[patch.valid].std(axis=0).max() < 2 for patch in patches if patch.valid.any()):
+        if share and all(patch.rgb[patch.valid].std(axis=0).max() < 2 for patch in patches if patch.valid.any()):
             return Finding(Level.FAULT, "imagery", f"{text}, but is blank there; choose another source")
         return Finding(Level.OK if share > 0.8 else Level.WARNING, "imagery", text)
 
-    def _draw(self, frame: Frame, heard: Heard, imagery: ImagerySource) -> Iterator[Finding]:
+    def _draw(self, frame: Frame, heard: Heard, imagery: ImagerySource | None) -> Iterator[Finding]:
         try:
             view = project(frame)
         except CrossviewError as error:
@@ -131,7 +137,7 @@ class Examination:
         if heard.fixes:
             fix = min(heard.fixes, key=lambda fix: abs(fix.stamp_ns - frame.stamp_ns))
             local = LocalFrame(fix.latitude, fix.longitude)
-            patch, yaw_rad = imagery.read(local, grid), _heading_rad(heard, local, frame.stamp_ns)
+            patch, yaw_rad = imagery.read(local, grid) if imagery else None, _heading_rad(heard, local, frame.stamp_ns)
         caption = "Placed by GNSS alone, so metres off. " + (
             "The robot has not moved, so the heading is unknown."
             if yaw_rad is None
@@ -139,7 +145,9 @@ class Examination:
         )
         path = self.out / file_name(frame.camera_name)
         pose = Pose2(yaw_rad=yaw_rad or 0.0)
-        save_picture(path, draw_projection(upright(frame), view, pose, patch, grid, caption, imagery.credit))
+        save_picture(
+            path, draw_projection(upright(frame), view, pose, patch, grid, caption, imagery.credit if imagery else "")
+        )
         yield Finding(Level.OK, "picture", f"{path} shows the projected view beside the imagery")
 
 
@@ -157,7 +165,7 @@ def _measured_mount(frame: Frame, found: Survey) -> Finding:
     if abs(height_m / given_m - 1) <= MAX_HEIGHT_ERROR and angle_error_deg <= MAX_ANGLE_ERROR_DEG:
         return Finding(Level.OK, "mount", text)
     numbers = ", ".join(f"{value:.2f}" for value in (x, y, height_m, roll_deg, pitch_deg, yaw_deg))
-    return Finding(Level.FAULT, "mount", f"{text}; correct TF, or set robot.camera_mount to [{numbers}]")
+    return Finding(Level.FAULT, "mount", f"{text}; correct TF, or give it in robot.camera_mount as [{numbers}]")
 
 
 def _wheels(heard: Heard) -> Track | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,20 +20,8 @@ WILDCARDS = ("*", "**")
 
 def read_settings_file(path: Path) -> dict[str, object]:
     """Flat dotted keys with their values as text. Other nodes' sections are left out, as ROS leaves them."""
-    try:
-        # Composing keeps repeated keys, and leaves "no" or "1e-3" for each setting's own type to read.
-        documents = list(yaml.compose_all(path.read_bytes(), yaml.SafeLoader))
-        entries = [entry for document in documents for entry in _leaves(document, "")]
-    except OSError as error:
-        raise CrossviewError(f"cannot read the settings file {path}: {error.strerror}") from None
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise CrossviewError(f"{path}, line {line}, is not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError):
-        raise CrossviewError(f"{path} is not a YAML text; save it as UTF-8") from None
-
     sections: dict[str, dict[str, object]] = {}
-    for full_key, value in entries:
+    for full_key, value in _entries(path):
         node, _, key = full_key.rpartition("ros__parameters.")
         section = sections.setdefault(node.rstrip("."), {})
         if not key:
@@ -52,6 +41,26 @@ def save_settings(settings: Settings, path: Path) -> None:
             values[key] = redact(value) if isinstance(value, str) else value
     text = yaml.safe_dump({"/**": {"ros__parameters": values}}, sort_keys=False, allow_unicode=True)
     save_text(path, text)
+
+
+def _entries(path: Path) -> list[tuple[str, object]]:
+    try:
+        data = path.read_bytes()
+        if not data.strip():
+            raise CrossviewError(f"the settings file {path} is empty; save it again, or leave out --config")
+        if pasted := re.search(rb"^[^#\n]*\xc2\xa0", data, re.MULTILINE):
+            line = len(data[: pasted.end()].splitlines())
+            raise CrossviewError(f"{path}, line {line}, has a no-break space, as pasted text may; type a plain one")
+        # Composing keeps repeated keys, and leaves "no" or "1e-3" for each setting's own type to read.
+        documents = list(yaml.compose_all(data, yaml.SafeLoader))
+        return [entry for document in documents for entry in _leaves(document, "")]
+    except OSError as error:
+        raise CrossviewError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise CrossviewError(f"{path}, line {line}, is not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError):
+        raise CrossviewError(f"{path} is not a YAML text; save it as UTF-8") from None
 
 
 def _leaves(node: yaml.Node, key: str) -> Iterator[tuple[str, object]]:

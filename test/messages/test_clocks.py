@@ -109,3 +109,11 @@ def test_a_camera_that_never_stamps_is_named(robot):
     for _ in range(30):
         inputs.image(robot.raw(time_s=0), "/image")
     assert inputs.problems == ["/image: every stamp is 0.000 s; stamp each message"]
+
+
+def test_a_receiver_that_never_stamps_does_not_set_the_clock(robot):
+    inputs = robot.inputs()
+    assert inputs.fix(robot.fix(0), "/fix") is None
+    assert play(robot, inputs, 100, 1, fix_s=None) == {"image": 1, "odom": 1}
+    assert inputs.fix(robot.fix(0), "/fix") is None
+    assert inputs.problems[0].startswith("/fix: stamp 0.0 s is 100.9 s behind")

@@ -5,17 +5,16 @@ import json
 import os
 import signal
 from dataclasses import replace
-from types import SimpleNamespace
 
-import cv2
 import numpy as np
 import pytest
-from synthetic_drive import BENDS, PeakMatcher
+from bag_kit import FLAT, GRID, GROUND, RIG
+from synthetic_drive import PeakMatcher
+from tile_server import TileServer
 from typer.testing import CliRunner
 
 from crossview_ros.cli.main import app
 from crossview_ros.errors import CrossviewError
-from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount
@@ -29,21 +28,10 @@ from crossview_ros.settings.loading import build_settings
 from crossview_ros.simulation.drive import SITE, START_NS, Rig, simulate_drive
 from crossview_ros.simulation.recording import write_recording
 
-GRID = Grid.around(20, 0, 0.2, 500)
-RIG = Rig(Camera(160, 90, 80.0, 80.0, 79.5, 44.5), mount(1.0, 0.0, 1.6, 0.0, 0.3, 0.0))
-GROUND = cv2.resize(np.random.default_rng(0).integers(30, 220, (125, 125, 3), np.uint8), (500, 500))
-
-
-def photo(camera, base_T_optical, map_T_base):
-    rays = camera.rays(camera.pixels()) @ base_T_optical[:3, :3].T
-    xy = base_T_optical[:2, 3] - rays[..., :2] * base_T_optical[2, 3] / np.minimum(rays[..., 2:], -0.02)
-    return cv2.remap(GROUND, GRID.to_uv(map_T_base.apply(xy)).astype(np.float32), None, cv2.INTER_LINEAR)
-
 
 @pytest.fixture(scope="module")
 def drive():
-    scene = SimpleNamespace(route=BENDS, aerial=lambda: (GROUND, GRID), photo=photo)
-    return simulate_drive(scene, length_m=36, rigs=[RIG], antenna_xy=(-0.8, 0.3))
+    return simulate_drive(FLAT, length_m=36, rigs=[RIG], antenna_xy=(-0.8, 0.3))
 
 
 @pytest.fixture(scope="module")
@@ -201,3 +189,12 @@ def test_a_wild_first_fix_moves_the_datum_and_not_the_drive(drive, tmp_path):
     )
     assert figures["datum"] == pytest.approx(SITE, abs=1e-3)
     assert [round(float(rows(tmp_path / "out")[index]["latitude"]), 2) for index in (0, -1)] == [10, 48.2]
+
+
+def test_a_refusing_provider_is_one_warning_without_the_key_and_poses_go_on(drive, files, tmp_path):
+    with TileServer(None) as tiles:
+        tiles.fail("403")
+        values = {"imagery.source": f"{tiles.xyz}?key=s3cr3t", "imagery.cache_folder": str(tmp_path / "cache")}
+        figures = replay(drive, files, tmp_path / "out", values, duration_s=2.0)
+    assert (figures["poses"], ["403" in line for line in figures["warnings"]]) == (10, [True])
+    assert not any(b"s3cr3t" in path.read_bytes() for path in (tmp_path / "out").iterdir())

@@ -59,6 +59,8 @@ def test_every_way_to_write_the_file_gives_the_same_settings(tmp_path, text, enc
         ("model.device: gpu", "one of auto, cpu, cuda"),
         ("output.publish_tf: maybe", "true or false"),
         ("robot.camera_mount: [1, 2]", "has 2 numbers"),
+        ("", "is empty"),
+        ("robot:\xa0\n  base_frame: a", "no-break space"),
         ("version: 2", "version 2"),
         ("robot: {base_frame: a}\nrobot.base_frame: b", "sets robot.base_frame twice"),
         ("robot:\n\tbase_frame: a", "line 2"),
@@ -86,6 +88,8 @@ def test_flags_win_over_the_file(tmp_path):
     (tmp_path / "a.yaml").write_text(FLAT + "imagery.source: file.tif")
     settings = resolve_settings(tmp_path / "a.yaml", ["robot.camera_height_m:=2", "imagery.source=set.tif"], "flag.tif")
     assert (settings.robot.camera_height_m, settings.robot.base_frame, settings.imagery.source) == (2, "no", "flag.tif")
+    with pytest.raises(CrossviewError, match="--imagery is empty"):
+        resolve_settings(None, None, "")
     with pytest.raises(CrossviewError, match="KEY=VALUE"):
         resolve_settings(None, ["robot.base_frame"])
 
