@@ -11,7 +11,6 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -83,10 +82,13 @@ class Row:
             raise self.bad(column, "write a whole number")
         return int(value)
 
+    def place(self, column: str) -> Path:
+        """A path relative to the table."""
+        return self.file.parent / re.sub(r"^~(?=/)", lambda _: str(Path.home()), self.text(column).replace("\\", "/"))
+
     def path(self, column: str) -> Path:
-        """A file or folder that exists, relative to the table."""
-        text = self.text(column)
-        path = self.file.parent / re.sub(r"^~(?=/)", lambda _: str(Path.home()), text.replace("\\", "/"))
+        """The same, for a file or folder that must exist."""
+        path = self.place(column)
         if not path.exists():
             raise self.bad(column, f"{path} does not exist; give a path relative to the table, or an absolute one")
         return path
@@ -106,7 +108,7 @@ class Row:
 
 
 def read_table(path: Path, required: Sequence[str], aliases: Mapping[str, str] | None = None) -> list[Row]:
-    """The rows under the first line that names every required column. `aliases` maps other names to ours."""
+    """The rows under the line that names every required column. `aliases` maps other names to ours."""
     text = _read_text(path)
     spellings = {**_SPELLINGS, **(aliases or {})}
     delimiter, header_line, columns = _find_header(path, text, required, spellings)
@@ -168,14 +170,16 @@ def _find_header(
 ) -> tuple[str, int, list[str]]:
     """The delimiter is the one that makes a line read as the header, so nothing is guessed from the data."""
     top = "\n".join(text.split("\n", _TITLE_ROWS)[:_TITLE_ROWS])
-    best: tuple[str, int, list[str]] = (",", 1, [])
-    for delimiter in _DELIMITERS:
-        for line, cells in enumerate(islice(_lines(top, delimiter), _TITLE_ROWS), 1):
-            columns = _names(cells, spellings)
-            if len(set(required) & set(columns)) > len(set(required) & set(best[2])):
-                best = delimiter, line, columns
+    needed, known = set(required), set(spellings.values())
+    candidates = (
+        (delimiter, line, _names(cells, spellings))
+        for delimiter in _DELIMITERS
+        for line, cells in enumerate(_lines(top, delimiter), 1)
+    )
+    # A title may hold a column's name too, but the header holds more of them.
+    best = max(candidates, key=lambda each: (len(needed & set(each[2])), len(known & set(each[2]))))
     if missing := [name for name in required if name not in best[2]]:
-        found = f"line {best[1]} has only {', '.join(best[2])[:200]}" if best[2] else "it has no header line"
+        found = f"line {best[1]} has only {', '.join(best[2])[:200]}" if needed & set(best[2]) else "no line names one"
         raise CrossviewError(f"{path} needs the columns {', '.join(missing)}, but {found}; add or rename them")
     return best
 

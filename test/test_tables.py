@@ -56,7 +56,7 @@ def test_a_table_reads_the_same_however_it_was_saved(read, text):
         (HEADER + "#N/A,#N/A,1\n", r"line 2: height_m is '#N/A'"),
         (HEADER + '"a,1,1\nb,1,1\nc,1,1\n', r"line 2: .*close the quote"),
         (HEADER, "no rows"),
-        ("", "no header"),
+        ("", "no line names one"),
         ("name,height_ft,latitude\na,1,1\n", r"needs the columns height_m, but line 1 has only name, height_ft"),
         ("name,height_m,lat,latitude\na,1,1,1\n", "two columns mean latitude"),
         ((HEADER + "a,1,1").encode("utf-16"), "save it as CSV UTF-8"),
@@ -66,6 +66,11 @@ def test_what_is_ambiguous_or_wrong_is_named(read, content, message):
     with pytest.raises(CrossviewError, match=message):
         for row in read(content):
             row.number("height_m", 1.0, limits=(0, 50))
+
+
+def test_a_title_is_not_taken_for_the_header(read):
+    (row,) = read("Image, by day\nimage;lat\na.jpg;1,5\n", ["image"])
+    assert row.number("latitude") == 1.5
 
 
 def test_stamps_keep_every_digit_or_are_refused(read):

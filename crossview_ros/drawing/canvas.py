@@ -30,11 +30,17 @@ def round_step(at_most: float) -> float:
 
 
 class Canvas:
-    def __init__(self, grid: Grid, patch: Patch | None = None) -> None:
+    def __init__(self, grid: Grid, patch: Patch | None = None, width: int | None = None) -> None:
+        """With `width`, the same ground is shown on that many pixels."""
         self.grid = grid
         self.rgb = blank(grid.width, grid.height, EMPTY)
         if patch is not None:
             cv2.copyTo(np.ascontiguousarray(patch.rgb), patch.valid.astype(np.uint8), self.rgb)
+        if width:
+            scale = width / grid.width
+            self.grid = Grid(grid.left_m, grid.top_m, grid.m_per_px / scale, width, round(grid.height * scale))
+            smoothing = cv2.INTER_CUBIC if scale > 1 else cv2.INTER_AREA
+            self.rgb = np.asarray(cv2.resize(self.rgb, (width, self.grid.height), interpolation=smoothing))
 
     def raster(self, rgb: np.ndarray, opacity: np.ndarray, grid: Grid, map_T_raster: Pose2) -> None:
         """Lay over the picture a raster whose grid is in a frame of its own."""

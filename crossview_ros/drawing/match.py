@@ -26,9 +26,9 @@ _VIEW_SIZE_M = VIEW_GRID.width * VIEW_GRID.m_per_px
 
 
 def match_grid(window: SearchWindow) -> Grid:
-    """Where to read imagery for a picture of this search."""
-    size_m = max(_VIEW_SIZE_M, 2.2 * window.radius_m)
-    return Grid.around(window.centre.x, window.centre.y, size_m / PANEL_PX, PANEL_PX)
+    """Where to read imagery for a picture of this search. At the matcher's resolution, no other tile is needed."""
+    size_px = max(VIEW_GRID.width, round(2.2 * window.radius_m / VIEW_GRID.m_per_px))
+    return Grid.around(window.centre.x, window.centre.y, VIEW_GRID.m_per_px, size_px)
 
 
 def draw_match(
@@ -36,7 +36,7 @@ def draw_match(
 ) -> np.ndarray:
     """The photo, its ground projection, and the likelihood over the imagery. The size never changes."""
     window = query.window
-    imagery = Canvas(grid, patch)
+    imagery = Canvas(grid, patch, PANEL_PX)
     if match is not None:
         imagery.heat(heat(match), match.scores.grid)
     imagery.dashed_circle(window.centre.xy, window.radius_m, GNSS)
@@ -63,7 +63,7 @@ def draw_projection(
     credit: str = "",
 ) -> np.ndarray:
     """With the right mount, the projection shows the imagery's roads at the same width, with parallel edges."""
-    imagery = Canvas(grid, patch)
+    imagery = Canvas(grid, patch, PANEL_PX)
     imagery.arrow(map_T_base, ESTIMATE)
     imagery.scale_bar()
     panels = {"Camera": photo_rgb, "Ground projection": draw_view(view, map_T_base, grid), "Imagery": imagery.rgb}
@@ -91,7 +91,7 @@ def draw_view(view: GroundView, map_T_base: Pose2, grid: Grid) -> np.ndarray:
     """On the imagery's own grid, so that the eye can compare them, unless a wide search would make it tiny."""
     if grid.width * grid.m_per_px > 1.5 * _VIEW_SIZE_M:
         grid = match_grid(SearchWindow(map_T_base, 0.0, 0.0))
-    canvas = Canvas(grid)
+    canvas = Canvas(grid, width=PANEL_PX)
     canvas.raster(view.rgb, view.seen, VIEW_GRID, map_T_base)
     canvas.arrow(map_T_base, ESTIMATE)
     canvas.scale_bar()

@@ -90,6 +90,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise CrossviewError(f"{path} has over 178 million pixels; scale it down") from error
     except Image.UnidentifiedImageError as error:
         raise CrossviewError(f"{path} is not a picture that can be read; save it as JPEG or PNG") from error
+    except FileNotFoundError as error:
+        raise CrossviewError(f"{path} does not exist; check the path") from error
     except (OSError, SyntaxError, ValueError) as error:
         raise CrossviewError(f"cannot read {path} ({error}); copy it again, or save it as JPEG or PNG") from error
 

@@ -16,7 +16,8 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.calibration import read_calibration
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.mounts import mount
-from crossview_ros.imagery.opening import open_imagery
+from crossview_ros.imagery.opening import is_online, open_imagery
+from crossview_ros.imagery.secrets import is_url
 from crossview_ros.locating.photos import Photo, open_photo
 from crossview_ros.matching.interface import MAX_RADIUS_M, Matcher
 from crossview_ros.measurements import Frame
@@ -58,9 +59,9 @@ class _Options(Row):
     """The command line as a row, so that both are held to the same rules."""
 
     def text(self, column: str, default: str | None = None) -> str:
-        if default is None and column not in self.cells:
+        if column not in self.cells:
             raise CrossviewError(f"give {_option(column)}; see crossview locate --help")
-        return super().text(column, default)
+        return self.cells[column]
 
     def path(self, column: str) -> Path:
         return Path(self.cells[column])
@@ -89,6 +90,12 @@ def read_queries(path: Path, imagery: ImagerySettings, defaults: Mapping[str, st
 
 def query_from_options(options: Mapping[str, str], imagery: ImagerySettings) -> PhotoQuery:
     return _parse([_Options(Path("options"), 1, options)], imagery)[0]
+
+
+def inputs_of(queries: Sequence[PhotoQuery]) -> set[Path]:
+    """The files that no result may replace."""
+    paths = {path for query in queries for path in (query.row.file, query.photo.path, Path(query.imagery.source))}
+    return {path.resolve() for path in paths | {query.row.path("camera") for query in queries if query.camera}}
 
 
 def check_needs(queries: Sequence[PhotoQuery], matcher: Matcher) -> None:
@@ -152,10 +159,8 @@ def _query(row: Row, photo: Photo, camera: Camera | None, imagery: ImagerySettin
 
 def _source(row: Row) -> str:
     """A preset or an address is no path."""
-    text = row.text("imagery")
-    if "://" in text or (text.replace("-", "_").isidentifier() and not (row.file.parent / text).exists()):
-        return text
-    return str(row.path("imagery").absolute())
+    text, place = row.text("imagery"), row.place("imagery")
+    return text if is_url(text) or (is_online(text) and not place.exists()) else str(place.absolute())
 
 
 def _opens(imagery: ImagerySettings) -> None:

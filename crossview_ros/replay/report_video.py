@@ -17,13 +17,14 @@ from crossview_ros.drawing.pictures import ESTIMATE, GNSS, state_name
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
+from crossview_ros.ground.view import VIEW_GRID
 from crossview_ros.imagery.source import ImagerySource, Patch
 from crossview_ros.replay.result import Step
 from crossview_ros.saving import saving
 
 FRAMES_PER_S = 10
-_M_PER_PX = 0.15
-_BACKDROP_PX = 2 * PANEL_PX
+_M_PER_PX = VIEW_GRID.m_per_px  # as the matcher reads it, so that no other tile is needed
+_WINDOW_PX = 250
 _TRAIL_POINTS = 600
 _STALE_NS = 2 * 10**9  # an older match is not shown, and a longer pause is cut short
 
@@ -71,14 +72,14 @@ class Follower:
             self._backdrop = None
             self._poses.clear()
             self._fixes.clear()
-        if not self._backdrop or np.abs(self._backdrop[1].to_uv(pose.xy) - PANEL_PX).max() > PANEL_PX / 2 - 1:
-            grid = Grid.around(pose.x, pose.y, _M_PER_PX, _BACKDROP_PX)
+        if not self._backdrop or np.abs(self._backdrop[1].to_uv(pose.xy) - _WINDOW_PX).max() > _WINDOW_PX / 2 - 1:
+            grid = Grid.around(pose.x, pose.y, _M_PER_PX, 2 * _WINDOW_PX)
             self._backdrop = step.local_frame, grid, self._imagery.read(step.local_frame, grid)
         _, grid, patch = self._backdrop
-        u, v = np.round(grid.to_uv(pose.xy)).astype(int) - PANEL_PX // 2
-        window = np.s_[v : v + PANEL_PX, u : u + PANEL_PX]
-        shown = Grid(grid.left_m + u * _M_PER_PX, grid.top_m - v * _M_PER_PX, _M_PER_PX, PANEL_PX, PANEL_PX)
-        return Canvas(shown, Patch(patch.rgb[window], patch.valid[window]))
+        u, v = np.round(grid.to_uv(pose.xy)).astype(int) - _WINDOW_PX // 2
+        window = np.s_[v : v + _WINDOW_PX, u : u + _WINDOW_PX]
+        shown = Grid(grid.left_m + u * _M_PER_PX, grid.top_m - v * _M_PER_PX, _M_PER_PX, _WINDOW_PX, _WINDOW_PX)
+        return Canvas(shown, Patch(patch.rgb[window], patch.valid[window]), PANEL_PX)
 
 
 class Video:

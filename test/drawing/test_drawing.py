@@ -34,7 +34,7 @@ def centre_of(mask, grid):
 
 
 def test_the_likelihood_is_drawn_where_it_peaks():
-    canvas = Canvas(match_grid(match_with(500).query.window))
+    canvas = Canvas(match_grid(match_with(500).query.window), width=400)
     canvas.heat(heat(match_with(500)), SCORES_GRID)
     assert centre_of(canvas.rgb[..., 0] > 150, canvas.grid) == pytest.approx([1005, -494], abs=0.1)
 

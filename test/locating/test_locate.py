@@ -3,12 +3,14 @@
 import csv
 import math
 import signal
+from contextlib import closing
 from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
+from tile_server import TileServer
 from typer.testing import CliRunner
 
 from crossview_ros.cli.main import app
@@ -20,7 +22,7 @@ from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.ground.view import VIEW_GRID
-from crossview_ros.imagery.files import write_geotiff
+from crossview_ros.imagery.files import ImageFiles, write_geotiff
 from crossview_ros.matching.interface import Match, PoseScores
 
 SITE = LocalFrame(61.2345, -149.8765)
@@ -45,7 +47,8 @@ class SpotMatcher:
 
     def on(self, imagery, frame):
         self.maps += 1
-        return SimpleNamespace(problem="", prepare=lambda window: None, match=partial(self.match, imagery, frame))
+        problem = imagery.read(frame, Grid.around(0, 0, 0.2, 8)).problem
+        return SimpleNamespace(problem=problem, prepare=lambda window: None, match=partial(self.match, imagery, frame))
 
     def match(self, imagery, frame, query):
         if self.matches == self.stop_after:
@@ -150,7 +153,8 @@ def test_a_row_without_imagery_answers_with_its_prior(locate, rows):
         ({"image": "camera.yaml"}, "not a picture"),
         ({"camera": "map.tif"}, "calibration"),
         ({"camera": ""}, "need a calibration"),
-        ({"imagery": "gone.tif"}, "does not exist"),
+        ({"imagery": "gone.tif"}, "no imagery at"),
+        ({"imagery": "tiles.example/{z}/{x}/{y}?key=SECRET"}, "(?!.*SECRET)The imagery source"),
         ({"imagery": "camera.yaml"}, "camera.yaml"),
         ({"radius_m": 5000}, "from 0.1 to 100"),
         ({"latitude": -149.9}, "from -90 to 90"),
@@ -200,8 +204,9 @@ def test_a_run_that_fails_never_replaces_earlier_answers(locate, rows, tmp_path)
     with pytest.raises(CrossviewError, match="covers none of the photos"):
         locate([rows[0] | {"latitude": 10.0}], "--overwrite")
     assert answers_in((tmp_path / "answers.csv").read_text()) == earlier
-    with pytest.raises(CrossviewError, match="is an input"):
-        locate(rows, "--overwrite", "--out", tmp_path / "queries.csv")
+    for name in ("queries.csv", "map.tif", "camera.yaml", "2.png"):
+        with pytest.raises(CrossviewError, match="is an input"):
+            locate(rows, "--overwrite", "--out", tmp_path / name)
 
 
 def test_the_mask_setting_hides_what_it_covers(locate, rows, tmp_path):
@@ -209,3 +214,15 @@ def test_the_mask_setting_hides_what_it_covers(locate, rows, tmp_path):
     mask[-10:] = 255
     Image.fromarray(mask).save(tmp_path / "mask.png")
     assert {answer["accepted"] for answer in locate(rows, "--set", f"ground.mask={tmp_path}/mask.png")} == {"0"}
+
+
+def test_tiles_work_and_a_refusal_keeps_the_key_out_of_the_answers(locate, rows, tmp_path):
+    with closing(ImageFiles(tmp_path / "map.tif")) as files, TileServer(files) as server:
+        rows = [row | {"imagery": server.xyz + "?key=SECRET"} for row in rows]
+        server.fail("403")
+        with pytest.raises(CrossviewError, match="403") as refusal:
+            locate(rows, "--set", f"imagery.cache_folder={tmp_path}/cache")
+        assert "SECRET" not in str(refusal.value) + (tmp_path / "answers.csv").read_text()
+        server.fail(None)
+        answers = locate(rows, "--overwrite", "--set", f"imagery.cache_folder={tmp_path}/cache")
+    assert [xy(answer) for answer in answers] == [pytest.approx(pose.xy, abs=0.2) for pose in POSES]

@@ -41,7 +41,7 @@ def locate(
     from crossview_ros.ground.movable import PriorFiles
     from crossview_ros.locating.batch import collect
     from crossview_ros.locating.locator import locate_photos
-    from crossview_ros.locating.queries import check_needs, query_from_options, read_queries
+    from crossview_ros.locating.queries import check_needs, inputs_of, query_from_options, read_queries
     from crossview_ros.saving import check_file, check_folder
 
     settings = resolve_settings(config, overrides, imagery)
@@ -52,8 +52,10 @@ def locate(
     asked = read_queries(queries, settings.imagery, cells) if queries else [query_from_options(cells, settings.imagery)]
     priors = PriorFiles(settings.ground.mask, settings.ground.movable).of("camera")
     for path in filter(None, (out, draw)):
-        if path.exists() and any(path.samefile(read) for read in (queries, image, camera) if read):
+        if path.exists() and path.resolve() in inputs_of(asked):
             raise CrossviewError(f"{path} is an input; write the results under another name")
+    if out and out == draw:
+        raise CrossviewError(f"--out and --draw both name {out}; give each a name of its own")
     if out:
         check_file(out, overwrite)
     pictures: list[Path] = []
