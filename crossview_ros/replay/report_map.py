@@ -15,13 +15,15 @@ from crossview_ros.drawing.pictures import encode
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.ground.view import VIEW_GRID
-from crossview_ros.imagery.source import ImagerySource
+from crossview_ros.imagery.source import ImagerySource, Patch
 from crossview_ros.replay.result import MAX_TRUTH_GAP_NS, Track
 
 _MAX_SIDE_PX = 1600
 _MARGIN_M = 25.0
 _ASPECT = 1.6  # of the page's frame
 _MAX_POINTS = 6000
+_SQUARE_M = 40.0
+_MAX_SQUARES = 200
 _WILD_STEP_M = 1000.0
 
 
@@ -46,6 +48,8 @@ class TrackMap:
         left_m, top_m = ((low + high + size_m * [-1, 1]) / 2).tolist()
         grid = Grid(left_m, top_m, m_per_px, *(math.ceil(side / m_per_px) for side in size_m))
         patch = imagery.read(frame, grid)
+        if patch.problem and m_per_px > VIEW_GRID.m_per_px:
+            patch = _along_track(patch, grid, xy, frame, imagery)
         u, v = np.clip(np.round(grid.to_uv(xy)), 0, [grid.width - 1, grid.height - 1]).astype(int).T
         return TrackMap(grid, data_url(Canvas(grid, patch).rgb), float(patch.valid[v, u].mean()), patch.problem)
 
@@ -68,6 +72,24 @@ class TrackMap:
 
     def dot(self, xy: np.ndarray) -> str:
         return path_data(self.place(xy[None]), digits=2)
+
+
+def _along_track(overview: Patch, grid: Grid, xy: np.ndarray, frame: LocalFrame, imagery: ImagerySource) -> Patch:
+    """Offline, a cache holds no overview, but it holds the sharp tiles that the matcher read beside the track."""
+    side = max(1, round(_SQUARE_M / grid.m_per_px))
+    sharp_px = round(min(side * grid.m_per_px, 2 * _SQUARE_M) / VIEW_GRID.m_per_px)
+    rgb, valid = (cv2.copyMakeBorder(a.astype(np.uint8), 0, side, 0, side, 0) for a in (overview.rgb, overview.valid))
+    corners = np.unique((grid.to_uv(xy) // side).astype(int), axis=0) * side
+    for u, v in corners[:: math.ceil(len(corners) / _MAX_SQUARES)]:
+        left_m, top_m = grid.to_xy(np.array([u, v]) - 0.5)
+        sharp = imagery.read(frame, Grid(left_m, top_m, side * grid.m_per_px / sharp_px, sharp_px, sharp_px))
+        colour, known = (
+            cv2.resize(a.astype(np.uint8), (side, side), interpolation=cv2.INTER_AREA) for a in (sharp.rgb, sharp.valid)
+        )
+        rgb[v : v + side, u : u + side][known > 0] = colour[known > 0]
+        valid[v : v + side, u : u + side] |= known
+    whole = np.s_[: grid.height, : grid.width]
+    return Patch(rgb[whole], valid[whole] > 0, overview.problem)
 
 
 def data_url(rgb: np.ndarray) -> str:

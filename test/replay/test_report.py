@@ -135,6 +135,16 @@ def test_a_wild_first_pose_does_not_set_the_maps_extent(report):
     assert float(image["width"]) == pytest.approx(149, abs=1)
 
 
+def test_offline_a_long_drive_shows_the_sharp_tiles_beside_it(tmp_path):
+    class Cached(Imagery):
+        def read(self, frame, grid):
+            patch = super().read(frame, grid)
+            return patch if grid.m_per_px < 0.25 else Patch(patch.rgb, patch.valid & False, "no network")
+
+    write_report(drive(1000), Cached(), tmp_path / "report.html")
+    assert "imagery under 5%" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_a_long_drive_makes_a_page_of_bounded_size(report):
     assert len(report(drive(50_000)).html) < 800_000
 
