@@ -56,6 +56,10 @@ class TransformTree:
                 return np.linalg.solve(above_base[ancestor], ancestor_T_frame)
         return None
 
+    def top(self, frame: str) -> tuple[str, np.ndarray]:
+        """The highest frame that static edges lead to, and `top_T_frame`."""
+        return self._ancestors(frame_name(frame), static_only=True).popitem()
+
     @property
     def frames(self) -> list[str]:
         return sorted({*self._edges, *(parent for parent, _, _ in self._edges.values())})

@@ -72,8 +72,8 @@ class Decoder:
             rgb, left = (raw_to_rgb(image), factor) if hasattr(image, "encoding") else _decompress(image, factor)
         except cv2.error as error:
             raise CrossviewError(f"the image cannot be decoded ({error.err}); check the camera's driver") from error
-        if left > 1:
-            rgb = cv2.resize(rgb, None, fx=1 / left, fy=1 / left, interpolation=cv2.INTER_AREA)
+        for _ in range(left.bit_length() - 1):  # OpenCV has a quick path for halving alone
+            rgb = cv2.resize(rgb, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
         if rgb.dtype == np.uint16:
             used = int(rgb.max()).bit_length()
             self._bits = max(self._bits, used + used % 2)

@@ -34,25 +34,37 @@ class Inputs:
         warn: Callable[[str], object],
         on_clock_jump: Callable[[], object] = lambda: None,
     ) -> None:
-        given = {
-            "camera_mount": len(settings.camera_mount) // len(MOUNT_FIELDS),
-            "calibration": len(settings.calibration),
-        }
-        for name, count in given.items():
-            if cameras and count not in (0, len(cameras)):
-                raise CrossviewError(f"robot.{name} is for {count} cameras; give one for each of {', '.join(cameras)}")
         self.odom_frame: str | None = None
         self._settings = settings
         self._offset_ns = round(Decimal(str(settings.camera_time_offset_s)) * 10**9)
         self._problems = Problems(warn)
         self._clock = Clock(self._problems, on_clock_jump)
         self._mounting = Mounting(settings)
-        self._cameras = {
-            topic: CameraInput(topic, index, settings, self._mounting, self._problems)
-            for index, topic in enumerate(cameras)
-        }
+        self._cameras: dict[str, CameraInput] = {}
         self._first_ns: dict[str, int] = {}
         self._last_odom_T_child = np.zeros((4, 4))
+        for topic in cameras:
+            self.add_camera(topic)
+        for name, count in self._given_cameras().items():
+            if cameras and count > len(cameras):
+                raise CrossviewError(f"robot.{name} is for {count} cameras; give one for each of {', '.join(cameras)}")
+
+    def add_camera(self, topic: str) -> None:
+        """In the order that the settings' lists have."""
+        if topic in self._cameras:
+            raise CrossviewError(f"{topic} is named as two cameras; name it once")
+        index = len(self._cameras)
+        for name, count in self._given_cameras().items():
+            if 0 < count <= index:
+                raise CrossviewError(
+                    f"robot.{name} lacks {topic}; give one for each of {', '.join([*self._cameras, topic])}"
+                )
+        self._cameras[topic] = CameraInput(topic, index, self._settings, self._mounting, self._problems)
+
+    @property
+    def body(self) -> tuple[str, np.ndarray]:
+        """The topmost frame that is rigid with the base, such as base_footprint, and the base's pose in it."""
+        return self._mounting.tree.top(self._mounting.base)
 
     @property
     def problems(self) -> list[str]:
@@ -125,6 +137,10 @@ class Inputs:
             time_ns = stamp_ns(message.header.stamp) if self._clock.now_ns is None else self._clock.now_ns
             return InitialPose(time_ns, pose, CLICKED_COVARIANCE if covariance is None else covariance)
         return None
+
+    def _given_cameras(self) -> dict[str, int]:
+        mounts = len(self._settings.camera_mount) // len(MOUNT_FIELDS)
+        return {"camera_mount": mounts, "calibration": len(self._settings.calibration)}
 
     def _lever_arm(self, topic: str, frame: str, time_ns: int, remedy: str = "") -> np.ndarray | None:
         """`base_T_frame`. None while TF may still be on its way; after that an unknown frame is at the base."""

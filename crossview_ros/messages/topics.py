@@ -44,23 +44,18 @@ class Topics:
 def choose_topics(kinds: Mapping[str, str], choice: TopicChoice, needs_camera_info: bool = True) -> Topics:
     """`kinds` is each topic's type, as "sensor_msgs/msg/Image"."""
     free = {name: kind for name, kind in kinds.items() if name != choice.truth}
-    images = [find_topic(kinds, name, IMAGE, "--image") for name in choice.images] or [_lone_image(free)]
+    images = [find_topic(kinds, name, IMAGE, "--image") for name in choice.images] or [lone_image(free)]
     if len(choice.camera_infos) not in (0, len(images)):
         raise CrossviewError("give one --camera-info for each --image, in the same order")
     infos: list[str | None] = [
         find_topic(kinds, name, ("CameraInfo",), "--camera-info") for name in choice.camera_infos
     ]
-    infos = infos or [_camera_info(free, image, len(images) == 1) if needs_camera_info else None for image in images]
-    odom = None
-    if choice.odom and choice.odom.lower() != NONE:
-        odom = find_topic(kinds, choice.odom, ("Odometry",), "--odom")
-    elif not choice.odom and (candidates := _inputs(free, ("Odometry",))):
-        odom = _lone([*candidates, NONE] if candidates[1:] else candidates, "odometry", "--odom")
+    infos = infos or [camera_info_of(free, image, len(images) == 1) if needs_camera_info else None for image in images]
     clicked = [name for name in of_type(free, ("PoseWithCovarianceStamped",)) if name.endswith("initialpose")]
     return Topics(
         dict(zip(images, infos, strict=True)),
         choose_fix(kinds if choice.fix else free, choice.fix),
-        odom,
+        choose_odom(kinds if choice.odom else free, choice.odom),
         of_type(kinds, TF),
         clicked[0] if len(clicked) == 1 else None,
         choice.truth,
@@ -73,6 +68,13 @@ def choose_fix(kinds: Mapping[str, str], name: str | None) -> str:
     if candidates := _inputs(kinds, ("NavSatFix",)):
         return _lone(candidates, "GNSS", "--fix")
     raise CrossviewError(f"no GNSS topic (sensor_msgs/NavSatFix) among {_listed(kinds)}; record the receiver's fix")
+
+
+def choose_odom(kinds: Mapping[str, str], name: str | None) -> str | None:
+    if name:
+        return None if name.lower() == NONE else find_topic(kinds, name, ("Odometry",), "--odom")
+    candidates = _inputs(kinds, ("Odometry",))
+    return _lone([*candidates, NONE] if candidates[1:] else candidates, "odometry", "--odom") if candidates else None
 
 
 def find_topic(kinds: Mapping[str, str], name: str, types: Sequence[str], flag: str) -> str:
@@ -95,7 +97,7 @@ def _inputs(kinds: Mapping[str, str], types: Sequence[str]) -> list[str]:
     return [name for name in of_type(kinds, types) if not re.search(r"(^|/)crossview/[^/]+$", name)]
 
 
-def _lone_image(kinds: Mapping[str, str]) -> str:
+def lone_image(kinds: Mapping[str, str]) -> str:
     images = [name for name in _inputs(kinds, IMAGE) if not NOT_A_CAMERA.search(name.replace("depthai", ""))]
     images = [name for name in images if name.removesuffix("/compressed") not in set(images) - {name}]
     if not images and not (images := _inputs(kinds, IMAGE)):
@@ -105,7 +107,7 @@ def _lone_image(kinds: Mapping[str, str]) -> str:
     return _lone(images, "camera", "--image")
 
 
-def _camera_info(kinds: Mapping[str, str], image: str, only_camera: bool) -> str:
+def camera_info_of(kinds: Mapping[str, str], image: str, only_camera: bool) -> str:
     """By convention it lies beside the image."""
     infos = of_type(kinds, ("CameraInfo",))
     namespace = image

@@ -23,7 +23,6 @@ class History:
         self.local_frame: LocalFrame | None = None
         self.fixes: list[Fix] = []
         self.timings_s: dict[str, list[float]] = {}
-        self.warnings: list[str] = []
         self._estimates: list[Estimate] = []
         self._matches: list[MatchSummary] = []
         self._extremes: list[Match] = []  # the least and the most probable, in that order
@@ -61,8 +60,7 @@ class History:
             self.timings_s,
             time.perf_counter() - self._started,
             credit,
-            list(dict.fromkeys(self.warnings)),
-            complete,
+            complete=complete,
         )
 
     def _move_datum(self, old: LocalFrame, new: LocalFrame) -> None:

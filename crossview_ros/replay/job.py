@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ from crossview_ros.saving import check_folder, save_text
 from crossview_ros.settings import Settings
 from crossview_ros.settings.files import save_settings
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class ReplayJob:
@@ -51,12 +54,13 @@ class ReplayJob:
     ) -> dict[str, Any]:
         """The figures of metrics.json. Bad input is refused before the network loads or anything is written."""
         check_folder(self.out, self.overwrite)
-        with Bag(self.bag) as bag, closing(open_imagery(self.settings.imagery)) as imagery:
+        with _warnings() as warnings, Bag(self.bag) as bag, closing(open_imagery(self.settings.imagery)) as imagery:
             truth = Truth.open(self.truth, bag, self.settings) if self.truth else None
             choice = replace(self.topics, truth=truth.topic if truth else None)
             topics = choose_topics(bag.kinds, choice, needs_camera_info=not self.settings.robot.calibration)
             recording = Recording(bag, topics, self.start_s, self.duration_s)
-            recording.check(self.settings, imagery)
+            if problem := recording.check(self.settings, imagery):
+                log.warning("%s", problem)
             if truth:
                 self._check_truth_clock(truth, recording)
 
@@ -72,7 +76,7 @@ class ReplayJob:
                 result = run_replay(
                     recording, self.settings, matcher, imagery, truth, on_step, on_progress, should_stop
                 )
-            return self._save(result, imagery)
+            return self._save(replace(result, warnings=list(dict.fromkeys(warnings))), imagery)
 
     def _check_truth_clock(self, truth: Truth, recording: Recording) -> None:
         bag = recording.bag
@@ -104,3 +108,19 @@ class ReplayJob:
             (out / name).unlink(missing_ok=True)
         write_report(result, imagery, out / "report.html")
         return figures
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    lines: list[str] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            lines.append(record.getMessage())
+
+    logger, keeper = logging.getLogger("crossview_ros"), Keeper(logging.WARNING)
+    logger.addHandler(keeper)
+    try:
+        yield lines
+    finally:
+        logger.removeHandler(keeper)

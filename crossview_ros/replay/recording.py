@@ -37,11 +37,14 @@ class Recording:
             length_s, self.duration_s or length_s
         )
 
-    def check(self, settings: Settings, imagery: ImagerySource) -> None:
-        """Refuse a drive that could not be localized. A good one is read only up to its first image and fix."""
+    def check(self, settings: Settings, imagery: ImagerySource) -> str:
+        """Refuse a drive that could not be localized. A good one is read only up to its first image and fix.
+
+        Returns why the imagery is out of reach, if it is.
+        """
         self._check_inputs(settings)
         fixes = valid_fixes(record for record in self.records() if record[0] == self.topics.fix)
-        check_coverage(fixes, imagery, settings.imagery.source)
+        return check_coverage(fixes, imagery, settings.imagery.source)
 
     def _check_inputs(self, settings: Settings) -> None:
         seen: set[str] = set()
@@ -59,8 +62,8 @@ class Recording:
         raise CrossviewError(next(reversed(inputs.problems_of(topic)), none))
 
 
-def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) -> None:
-    """Returns at the first place with imagery, or whose provider is only out of reach for now."""
+def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) -> str:
+    """Returns at the first place that has imagery, or whose provider fails for now, with that failure."""
     frame, first = None, None
     for fix in fixes:
         if frame and abs(frame.to_xy(fix.latitude, fix.longitude)).max() < PROBE_M / 2:
@@ -70,9 +73,10 @@ def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) ->
         if patch.problem and source == "auto" and not imagery.credit:
             raise CrossviewError(patch.problem)
         if patch.valid.any() or patch.problem:
-            return
+            return patch.problem
     if first:
         raise CrossviewError(
             f"the imagery {redact(source)} covers none of the drive, which starts at {first.latitude:.5f}, "
             f"{first.longitude:.5f}; give --imagery of that place, or check its georeference"
         )
+    return ""

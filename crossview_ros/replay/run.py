@@ -49,7 +49,7 @@ def run_replay(
             yield topic, arrival_ns, message
 
     complete = False
-    with _keeping_warnings(history.warnings), suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt):
         try:
             for measurement in convert(watched(), topics, inputs, settings.output.map_frame):
                 if step := stepper.take(measurement):
@@ -97,17 +97,3 @@ class _Stepper:
         started = time.perf_counter()
         yield
         self._history.timings_s.setdefault(stage, []).append(time.perf_counter() - started)
-
-
-@contextmanager
-def _keeping_warnings(lines: list[str]) -> Iterator[None]:
-    class Keeper(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            lines.append(record.getMessage())
-
-    logger, keeper = logging.getLogger("crossview_ros"), Keeper(logging.WARNING)
-    logger.addHandler(keeper)
-    try:
-        yield
-    finally:
-        logger.removeHandler(keeper)
