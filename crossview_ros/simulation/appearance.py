@@ -23,12 +23,12 @@ from crossview_ros.simulation.worlds.world import (
 # For each material: how far its brightness and its hue change between dates, and how rough it looks.
 _CHANGE = torch.tensor(
     [
-        [0.17, 0.07, 0.10],  # grass
-        [0.25, 0.11, 0.09],  # field
+        [0.17, 0.055, 0.09],  # grass
+        [0.25, 0.08, 0.08],  # field
         [0.15, 0.04, 0.07],  # dirt
         [0.18, 0.025, 0.025],  # asphalt
         [0.10, 0.025, 0.03],  # concrete
-        [0.20, 0.08, 0.22],  # foliage
+        [0.20, 0.06, 0.18],  # foliage
         [0.15, 0.04, 0.03],  # building
         [0.0, 0.0, 0.0],
     ]
@@ -100,9 +100,10 @@ def snowed(land: Land, layers: Tensor, dice: Dice) -> Land:
 def exposed(rgb: Tensor, dice: Dice) -> Tensor:
     """A camera's saturation, colour cast, exposure, haze and noise."""
     grey = rgb.mean(1, keepdim=True)
-    rgb = (grey + (rgb - grey) * (0.35 * dice.normal()).exp() * dice.chance(0.97)).clamp_min(1e-3)
+    rgb = (grey + (rgb - grey) * (0.3 * dice.normal() - 0.1).exp() * dice.chance(0.97)).clamp_min(1e-3)
     gain = 0.2 * dice.normal() + 0.055 * dice.normal(3) - dice.chance(0.15) * dice.uniform(0, 1)
     rgb = 0.5 * (2 * rgb) ** (0.2 * dice.normal()).exp() * gain.exp()
+    rgb = rgb.clamp_max(0.7) + 0.3 * ((rgb - 0.7).clamp_min(0) / 0.3).tanh()
     rgb = rgb.lerp(0.8 + 0.07 * dice.normal(3), dice.uniform(0, 0.3) * dice.chance(0.3))
     return (rgb + dice.uniform(0, 0.012) * dice.normal(1, *rgb.shape[2:])).clamp(0, 1)
 

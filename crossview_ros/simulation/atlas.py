@@ -32,7 +32,7 @@ class Views:
     range_m: Tensor  # (batch, 1, 224, 224)
     movable: Tensor  # (batch, 1, 224, 224)
     pose: Tensor  # (batch, 3): x, y and yaw of the base in the aerial frame
-    kind: Tensor  # (batch,): equal for worlds of one style
+    matched: Tensor  # (batch,) bool: false where the aerial picture is of another place, though a similar one
 
 
 class Atlas:
@@ -44,7 +44,7 @@ class Atlas:
         plans = catalogue.plan(count, seed, orthophotos, unseen)
         self._layers = torch.empty((count, Layer.COUNT, *[catalogue.SIZE_PX] * 2), dtype=torch.uint8, device=device)
         self._tracks: list[list[np.ndarray]] = []
-        self._kinds = torch.tensor([plan.style for plan in plans], device=device)
+        self._styles = np.array([plan.style for plan in plans])
         self._photographed = torch.tensor([plan.tile is not None for plan in plans], device=device).float()
         workers = min(os.cpu_count() or 1, 1 + count // 16)
         with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
@@ -53,11 +53,17 @@ class Atlas:
                 self._tracks.append(tracks)
 
     @torch.no_grad()
-    def draw(self, batch: int, seed: int) -> Views:
+    def draw(self, batch: int, seed: int, mismatched: int = 0) -> Views:
         """Each pair is turned, rescaled and has the robot off its centre: a network cannot learn the answer's place."""
         rng, device = np.random.default_rng(seed), self._layers.device
         dice = Dice(seed, batch, device)
-        worlds = rng.choice([index for index, tracks in enumerate(self._tracks) if tracks], batch)
+        usable = np.flatnonzero([len(tracks) for tracks in self._tracks])
+        worlds = rng.choice(usable, batch)
+        # The last few show one style of world, and pass their aerial pictures round.
+        alike = usable[self._styles[usable] == self._styles[worlds[-1]]]
+        worlds[batch - mismatched :] = rng.choice(alike, mismatched, replace=len(alike) < mismatched)
+        owner = torch.arange(batch, device=device)
+        owner[batch - mismatched :] = owner[batch - mismatched :].roll(1)
         placed = [_place(self._tracks[world], rng) for world in worlds]
         world_T_aerial, trail = (
             torch.tensor(np.array(part), device=device).float() for part in zip(*placed, strict=True)
@@ -72,8 +78,11 @@ class Atlas:
         imaged = x_m * edge.cos() + y_m * edge.sin() < dice.uniform(0, 30) / dice.chance(0.08)
         _clear_the_way(layers, trail)
         land = appearance.from_the_ground(layers, photographed, dice)
-        ground, range_m, movable = mosaics.render(land, trail, mosaics.Rig.draw(dice), dice)
-        return Views(aerial * imaged, imaged, ground, range_m, movable, trail[:, 0], self._kinds[index])
+        rig = mosaics.Rig.draw(dice)
+        ground, range_m, movable = mosaics.render(land, trail, rig, dice)
+        pose = trail[owner, 0] + torch.nn.functional.pad(rig.base_yaw_rad.view(-1, 1), (2, 0))
+        matched = owner == torch.arange(batch, device=device)
+        return Views((aerial * imaged)[owner], imaged[owner], ground, range_m, movable, pose, matched)
 
 
 def _place(tracks: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,8 @@ class Rig:
 
     height_m: Tensor
     half_fov_rad: Tensor
-    yaw_rad: Tensor
+    yaw_rad: Tensor  # from the direction of travel
+    base_yaw_rad: Tensor  # likewise: a lone photo's base frame faces wherever the photo does
     ahead_m: Tensor
     nearest_m: Tensor  # the ground at the bottom of the image
     focal_px: Tensor
@@ -39,10 +40,12 @@ class Rig:
         height_m = torch.where(dice.chance(0.75) > 0, dice.uniform(1.3, 3.0), dice.uniform(0.4, 1.3))
         narrow = torch.where(dice.chance(0.85) > 0, dice.uniform(50, 120), dice.uniform(120, 220))
         turned = (panoramic & single) | (dice.chance(0.1) > 0)
+        yaw_rad = torch.where(turned, dice.uniform(-math.pi, math.pi), 0.1 * dice.normal())
         return Rig(
             height_m,
             torch.where(panoramic, 361, narrow).deg2rad() / 2,
-            torch.where(turned, dice.uniform(-math.pi, math.pi), 0.1 * dice.normal()),
+            yaw_rad,
+            torch.where(single | (dice.chance(0.5) > 0), yaw_rad, 0),
             dice.uniform(0, 2) * ~single,
             height_m * dice.uniform(0.8, 2.6) * torch.where(panoramic, 1, 1.3),
             torch.where(panoramic, dice.uniform(140, 350), dice.uniform(150, 700)),
@@ -58,7 +61,7 @@ def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Ten
     size, half_m = VIEW_GRID.width, land.rgb.shape[-1] * VIEW_GRID.m_per_px / 2
     x_m, y_m, yaw_rad = trail[..., None, None].unbind(2)
     x_m, y_m = x_m + rig.ahead_m * yaw_rad.cos(), y_m + rig.ahead_m * yaw_rad.sin()
-    base = trail[:, :1, :, None, None].unbind(2)
+    base = trail[:, :1, 0, None, None], trail[:, :1, 1, None, None], yaw_rad[:, :1] + rig.base_yaw_rad
 
     # Where odometry believes each frame was, in the base frame. The error grows with age.
     age = torch.arange(FRAMES, device=dice.device).view(1, -1, 1, 1)
@@ -96,7 +99,7 @@ def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Ten
 
     # Grass and walls have texture of their own in the image, which projection draws out into streaks.
     image_x, image_y = off_axis * 30 + 7 * source, rig.height_m / distance_m * dice.uniform(8, 40)
-    streaks = sample(dice.texture(256) + 0.25 * dice.noise(256, 4, 3), image_x, image_y, 20.0)
+    streaks = sample(dice.texture(256) + 0.15 * dice.noise(256, 4, 3), image_x, image_y, 20.0)
     rgb = rgb * (streaks * (roughness * (1 + hits.upright) * dice.uniform(0.3, 1.8) * (1 - flat))).exp()
     ahead_m = dice.uniform(6, 22) / dice.chance(0.12)
     followed = (distance_m * off_axis.cos() > ahead_m) & ((ahead_m * off_axis.tan() - dice.normal()).abs() < 0.95)
@@ -108,6 +111,8 @@ def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Ten
     taps = [view_x + bearing.cos() * footprint_m * t for t in (-0.8, -0.4, 0, 0.4, 0.8)]
     taps_y = [view_y + bearing.sin() * footprint_m * t for t in (-0.8, -0.4, 0, 0.4, 0.8)]
     smeared = torch.stack([sample(rgb, x, y, VIEW_GRID.top_m) for x, y in zip(taps, taps_y, strict=True)]).mean(0)
+    level = (smeared * seen).mean((1, 2, 3), keepdim=True) / seen.float().mean((2, 3), keepdim=True).clamp_min(1e-3)
+    smeared = smeared * (0.42 / level.clamp_min(0.02)) ** 0.6  # automatic exposure
     rgb = exposed(blur(smeared, dice.uniform(0.2, 0.7), 2), dice)
     return rgb * seen, range_m, _movable(distance_m, rig.height_m) * seen
 

@@ -1,0 +1,166 @@
+"""The default matcher: the network on a device, between NumPy and NumPy."""
+
+from __future__ import annotations
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.poses import Pose2, wrap_rad
+from crossview_ros.ground.view import GroundView
+from crossview_ros.imagery.source import ImagerySource
+from crossview_ros.matching.interface import MAX_RADIUS_M, Match, PoseScores, Query, SearchWindow
+from crossview_ros.matching.map_cache import MapCache, Square
+from crossview_ros.matching.replaying import GPU_LOCK, Function, Replayed
+from crossview_ros.matching.search import Found, search
+from crossview_ros.matching.uncertainty import Calibration
+from crossview_ros.model.encoder import Encoder
+from crossview_ros.model.hardware import pick_device, pick_dtype
+from crossview_ros.model.layout import CELL_M, CELL_PX, FINE_PX, VIEW_PX, YAW_STEPS
+from crossview_ros.model.network import VIEW_TOKENS, Architecture, MapFeatures, Network, ground_picture, map_picture
+from crossview_ros.model.weights import Weights
+from crossview_ros.settings.model import ModelSettings
+
+if TYPE_CHECKING:
+    from crossview_ros.geometry.local_frame import LocalFrame
+
+RECIPE = "default"
+_LEAST_SEEN = 0.005  # of the view: 10 m²
+_ENCODER_PREFIX = "encoder."
+
+
+def pack(network: Network, calibration: Calibration, tuned_encoder: Encoder | None = None) -> Weights:
+    """What a weights file holds. The encoder is in it only if training changed it."""
+    tensors = network.state_dict() | (tuned_encoder.state_dict(prefix=_ENCODER_PREFIX) if tuned_encoder else {})
+    config = {"architecture": asdict(network.architecture), "calibration": asdict(calibration)}
+    return Weights(RECIPE, config, {name: tensor.half() for name, tensor in tensors.items()})
+
+
+def unpack(weights: Weights, encoder_path: str = "") -> tuple[Encoder, Network, Calibration]:
+    fields = weights.config["architecture"]
+    network = Network(Architecture(**fields | {"taps": tuple(fields["taps"])}))
+    encoder = Encoder(network.architecture.taps, encoder_path)
+    tuned = {name: tensor for name, tensor in weights.tensors.items() if name.startswith(_ENCODER_PREFIX)}
+    network.load_state_dict({name: tensor for name, tensor in weights.tensors.items() if name not in tuned})
+    if tuned:
+        encoder.load_state_dict({name.removeprefix(_ENCODER_PREFIX): tensor for name, tensor in tuned.items()})
+    return encoder, network, Calibration(**weights.config["calibration"])
+
+
+class DefaultMatcher:
+    needs_heading = False
+    needs_calibration = True
+
+    def __init__(self, weights: Weights, settings: ModelSettings, refine: bool = True) -> None:
+        encoder, network, self.calibration = unpack(weights, settings.encoder)
+        self.device = pick_device(settings)
+        self.dtype = pick_dtype(settings, self.device)
+        self.encoder = encoder.to(self.device, self.dtype).eval()
+        self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.eval().requires_grad_(False)
+        self._samples, self._refine = settings.dropout_samples, refine
+        self._exclusive: AbstractContextManager = nullcontext()
+        self._update: Function = self._search
+        if self.device.type == "cuda":
+            self._exclusive, self._update = GPU_LOCK, Replayed(self._search, self.device)
+
+    def on(self, imagery: ImagerySource, frame: LocalFrame) -> BoundMatcher:
+        return BoundMatcher(self, MapCache(imagery, frame, self.encode_block))
+
+    @torch.no_grad()
+    def encode_block(self, rgb: np.ndarray, valid: np.ndarray) -> MapFeatures:
+        with self._exclusive:
+            colours, imaged = (torch.from_numpy(array).to(self.device) for array in (rgb, valid))
+            return self.network.encode_map(map_picture(self.encoder, _colours(colours), imaged[None, None]))
+
+    @torch.no_grad()
+    def locate(self, query: Query, cache: MapCache) -> tuple[Found, np.ndarray, np.ndarray] | None:
+        """The search's raw result on the host, with the yaws that it tried and the place it measures from."""
+        window, square = query.window, Square.around(query.window)
+        yaws_rad = _yaws(window)
+        reach = math.ceil(window.radius_m / CELL_M)
+        # The search is centred on the cell corner nearest the window's centre.
+        shift = np.rint((window.centre.xy - square.centre_m) / CELL_M).astype(int)
+        origin_m = square.centre_m + shift * CELL_M
+        numbers = [*(window.centre.xy - origin_m), max(window.sigma_m, CELL_M / 2), *(shift * CELL_M)]
+        normal = np.random.default_rng(abs(query.stamp_ns)).standard_normal(
+            (self._samples, 1, VIEW_TOKENS, VIEW_TOKENS)
+        )
+        temperature = self.calibration.temperature
+        with self._exclusive:
+            if (aerial := cache.features(square)) is None:
+                return None
+            side = VIEW_PX // CELL_PX + 2 * reach
+            cells, fine = _crop(aerial.cells, shift, side), _crop(aerial.fine, shift * (CELL_PX // FINE_PX), 2 * side)
+            small = (torch.tensor(values, dtype=torch.float32) for values in (normal, yaws_rad, numbers, temperature))
+            outputs = self._update(*_tensors(query.view), aerial.tokens, cells, fine, *small)
+            return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, origin_m
+
+    def _search(self, rgb: Tensor, range_m: Tensor, movable: Tensor, *rest: Tensor) -> Found:
+        tokens, cells, fine, normal, yaws_rad, numbers, temperature = rest
+        picture = ground_picture(self.encoder, _colours(rgb), range_m[None, None])
+        ground = self.network.encode_ground(picture, movable[None, None], normal, tokens)
+        aerial = MapFeatures(tokens, cells, fine)
+        return search(self.network, ground, aerial, yaws_rad, numbers, temperature, self._refine)
+
+
+class BoundMatcher:
+    def __init__(self, matcher: DefaultMatcher, cache: MapCache) -> None:
+        self._matcher, self._cache = matcher, cache
+
+    @property
+    def problem(self) -> str:
+        return self._cache.problem
+
+    def prepare(self, window: SearchWindow) -> None:
+        if not window.radius_m <= MAX_RADIUS_M:
+            raise CrossviewError(f"a search radius of {window.radius_m:g} m is over the limit of {MAX_RADIUS_M:g} m")
+        self._cache.prepare(Square.around(window))
+
+    def match(self, query: Query) -> Match | None:
+        if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache)):
+            return None
+        found, yaws_rad, origin_m = result
+        if not found.log_ratio.abs().max() > 1e-3:  # the imagery ends before the search begins
+            return None
+        calibration = self._matcher.calibration
+        east, north, yaw_rad = found.pose.tolist()
+        probability = calibration.probability(float(found.evidence))
+        grid = Grid.around(origin_m[0], origin_m[1], CELL_M, found.log_ratio.shape[-1])
+        return Match(
+            query,
+            PoseScores(found.log_ratio.numpy(), yaws_rad, grid),
+            Pose2(origin_m[0] + east, origin_m[1] + north, wrap_rad(yaw_rad)),
+            calibration.covariance(found.covariance.double().numpy(), probability, query.window),
+            probability,
+            float(found.sample_poses[:, :2].var(0, correction=0).sum().sqrt()),
+        )
+
+
+def _yaws(window: SearchWindow) -> np.ndarray:
+    step_rad = math.tau / YAW_STEPS
+    reach = max(math.ceil(window.yaw_range_rad / step_rad), 1)
+    count = min(2 * reach + 1, YAW_STEPS)
+    return window.centre.yaw_rad + step_rad * (np.arange(count) - count // 2)
+
+
+def _crop(raster: Tensor, shift: np.ndarray, side: int) -> Tensor:
+    """The square of `side` pixels whose centre is `shift` pixels east and north of the raster's."""
+    margin = (raster.shape[-1] - side) // 2
+    east, north = shift.tolist()
+    return torch.nn.functional.pad(raster, (-margin - east, east - margin, north - margin, -margin - north))
+
+
+def _tensors(view: GroundView) -> list[Tensor]:
+    return [torch.tensor(array) for array in (view.rgb, view.range_m, view.movable)]
+
+
+def _colours(rgb: Tensor) -> Tensor:
+    return rgb.permute(2, 0, 1)[None] / 255

@@ -1,0 +1,1 @@
+"""Offline training and evaluation. Nothing at run time imports it."""

@@ -1,0 +1,89 @@
+"""Fitting the temperature, the covariance's floor and the "no match" threshold on scenes that training never saw."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+
+from crossview_ros.matching.default import DefaultMatcher
+from crossview_ros.matching.interface import Match
+from crossview_ros.matching.uncertainty import Calibration
+from crossview_ros.model.weights import Weights
+from crossview_ros.settings.model import ModelSettings
+from crossview_ros.training.default.recipe import ViewSource
+from crossview_ros.training.default.trials import Trial, trials
+
+_CHI2_95 = {1: 3.841, 2: 5.991}
+_RIGHT_HEADING_RAD = 0.35
+
+
+def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, count: int) -> Calibration:
+    """Half of the `count` views get another place's imagery."""
+    matcher = DefaultMatcher(weights, settings)
+    cases = [(trial, trial.bind(matcher)) for trial in trials(unseen, count, 0, 0.5)]
+
+    def matches(calibration: Calibration, only_matched: bool) -> list[tuple[Trial, Match]]:
+        matcher.calibration = calibration
+        found = ((trial, bound.match(trial.query)) for trial, bound in cases if trial.matched or not only_matched)
+        return [(trial, match) for trial, match in found if match]
+
+    fitted = Calibration(_temperature(matches(Calibration(), True)), 0.0, 0.0, 0.01, 0.0)
+    # A shallow slope keeps the evidence recoverable from the probability, and the prior out of the covariance.
+    results = matches(fitted, False)
+    probability = np.array([match.probability for _, match in results])
+    evidence = np.log(probability / (1 - probability)) / fitted.evidence_slope
+    errors = np.array([trial.error(match.map_T_base) for trial, match in results])
+    right = np.array([trial.matched for trial, _ in results]) & (abs(errors[:, 2]) < _RIGHT_HEADING_RAD)
+    slope, offset = _logistic(evidence, right)
+
+    kept = right & (evidence > 0)
+    covariances = np.array([match.covariance for _, match in results])[kept]
+    floor_m = _floor(errors[kept, :2], covariances[:, :2, :2], np.linspace(0.1, 1.0, 46))
+    floor_rad = _floor(errors[kept, 2:], covariances[:, 2:, 2:], np.radians(np.linspace(0.3, 3.0, 28)))
+    return replace(fitted, floor_m=floor_m, floor_rad=floor_rad, evidence_slope=slope, evidence_offset=offset)
+
+
+def _temperature(results: list[tuple[Trial, Match]]) -> float:
+    """The one under which the true poses are likeliest."""
+    temperatures = torch.linspace(0.7, 2.5, 37)
+    log_likelihood = torch.zeros_like(temperatures)
+    for trial, match in results:
+        scores, window = match.scores, trial.query.window
+        grid, yaws = scores.grid, scores.yaws_rad
+        log_prior = -0.5 * (grid.xs**2 + grid.ys[:, None] ** 2) / window.sigma_m**2
+        turns = (yaws - trial.truth.yaw_rad + np.pi) % (2 * np.pi) - np.pi
+        parts = (
+            turns / (yaws[1] - yaws[0]),
+            (grid.ys - trial.truth.y) / grid.m_per_px,
+            (grid.xs - trial.truth.x) / grid.m_per_px,
+        )
+        target = np.einsum("i,j,k->ijk", *(np.maximum(1 - abs(part), 0) for part in parts))
+        logits = (
+            torch.from_numpy(scores.log_ratio) / temperatures.view(-1, 1, 1, 1) + torch.from_numpy(log_prior).float()
+        )
+        log_likelihood += logits.flatten(1).log_softmax(1) @ torch.from_numpy(target).float().flatten()
+    return round(float(temperatures[log_likelihood.argmax()]), 2)
+
+
+def _logistic(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:
+    def cost(line: np.ndarray) -> float:
+        # The pull towards the trained score itself matters only when there are few views.
+        return np.logaddexp(0, -np.where(right, 1, -1) * (line[0] * evidence + line[1])).sum() + np.sum(
+            (line - [1, 0]) ** 2
+        )
+
+    slope, offset = minimize(cost, np.array([1.0, 0.0])).x
+    return float(slope), float(offset)
+
+
+def _floor(errors: np.ndarray, covariances: np.ndarray, candidates: np.ndarray) -> float:
+    """The least standard deviation which, added to all, puts 95% of the errors inside their 95% bounds."""
+    size = errors.shape[1]
+    for floor in candidates:
+        scaled = np.linalg.solve(covariances + floor**2 * np.eye(size), errors[..., None])[..., 0]
+        if np.sum((errors * scaled).sum(axis=1) < _CHI2_95[size]) >= 0.95 * len(errors):
+            break
+    return float(floor)
