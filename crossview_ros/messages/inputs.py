@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from decimal import Decimal
 
@@ -110,21 +110,19 @@ class Inputs:
         return None
 
     def odometry(self, message: Message, topic: str) -> Odometry | None:
-        time_ns = stamp_ns(message.header.stamp)
         with self._reporting(topic):
             odom_T_child = matrix(message.pose.pose.position, message.pose.pose.orientation)
-            if not self._clock.admit(topic, Rank.ODOMETRY, time_ns):
-                return None
             self._check_moves(odom_T_child, message.twist.twist.linear.x)
-            self.odom_frame = frame_name(message.header.frame_id) or None
-            base_T_child = self._lever_arm(topic, message.child_frame_id or self._mounting.base, time_ns)
-            if base_T_child is None:  # were TF to come a moment later, the robot would seem to jump
-                return None
-            odom_T_base = odom_T_child @ np.linalg.inv(base_T_child)
-            up = odom_T_base[2, :3]
-            return Odometry(
-                time_ns, planar(odom_T_base), math.atan2(up[1], up[2]), math.atan2(-up[0], math.hypot(*up[1:]))
-            )
+            return self._odometry(topic, message, odom_T_child)
+        return None
+
+    def tf_odometry(self, message: Message, topic: str) -> Odometry | None:
+        """For a robot whose odometry is on /tf alone. An edge from map or world is some localizer's, and is left."""
+        root, _ = self.body
+        for edge in message.transforms:
+            if frame_name(edge.child_frame_id) == root and "odom" in edge.header.frame_id:
+                with suppress(CrossviewError):  # `tf` reports it
+                    return self._odometry(topic, edge, matrix(edge.transform.translation, edge.transform.rotation))
         return None
 
     def initial_pose(self, message: Message, map_frame: str = "map") -> InitialPose | None:
@@ -137,6 +135,18 @@ class Inputs:
             time_ns = stamp_ns(message.header.stamp) if self._clock.now_ns is None else self._clock.now_ns
             return InitialPose(time_ns, pose, CLICKED_COVARIANCE if covariance is None else covariance)
         return None
+
+    def _odometry(self, topic: str, message: Message, odom_T_child: np.ndarray) -> Odometry | None:
+        time_ns = stamp_ns(message.header.stamp)
+        if not self._clock.admit(topic, Rank.ODOMETRY, time_ns):
+            return None
+        self.odom_frame = frame_name(message.header.frame_id) or None
+        base_T_child = self._lever_arm(topic, message.child_frame_id or self._mounting.base, time_ns)
+        if base_T_child is None:  # were TF to come a moment later, the robot would seem to jump
+            return None
+        odom_T_base = odom_T_child @ np.linalg.inv(base_T_child)
+        up = odom_T_base[2, :3]
+        return Odometry(time_ns, planar(odom_T_base), math.atan2(up[1], up[2]), math.atan2(-up[0], math.hypot(*up[1:])))
 
     def _given_cameras(self) -> dict[str, int]:
         mounts = len(self._settings.camera_mount) // len(MOUNT_FIELDS)

@@ -49,6 +49,8 @@ def convert(records: Iterable[Record], topics: Topics, inputs: Inputs, map_frame
             measurement = inputs.image(message, topic)
         elif topic in topics.tf:
             inputs.tf(message, is_static(topic))
+            if topics.odom_from_tf and not is_static(topic):
+                measurement = inputs.tf_odometry(message, topic)
         elif topic == topics.initial_pose:
             measurement = inputs.initial_pose(message, map_frame)
         else:

@@ -34,6 +34,7 @@ class Topics:
     tf: list[str] = field(default_factory=list)
     initial_pose: str | None = None
     truth: str | None = None
+    odom_from_tf: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -51,14 +52,16 @@ def choose_topics(kinds: Mapping[str, str], choice: TopicChoice, needs_camera_in
         find_topic(kinds, name, ("CameraInfo",), "--camera-info") for name in choice.camera_infos
     ]
     infos = infos or [camera_info_of(free, image, len(images) == 1) if needs_camera_info else None for image in images]
+    odom = choose_odom(kinds if choice.odom else free, choice.odom)
     clicked = [name for name in of_type(free, ("PoseWithCovarianceStamped",)) if name.endswith("initialpose")]
     return Topics(
         dict(zip(images, infos, strict=True)),
         choose_fix(kinds if choice.fix else free, choice.fix),
-        choose_odom(kinds if choice.odom else free, choice.odom),
+        odom,
         of_type(kinds, TF),
         clicked[0] if len(clicked) == 1 else None,
         choice.truth,
+        odom_from_tf=not (odom or choice.odom),
     )
 
 

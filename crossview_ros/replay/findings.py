@@ -83,7 +83,7 @@ def check_messages(heard: Heard, topics: Topics, settings: Settings) -> Iterator
             fatal = not usable or (line in standing and "one clock" in line)
             yield Finding(Level.FAULT if fatal else Level.WARNING, subject, line)
     if not topics.odom:
-        yield Finding(Level.OK, "odometry", "none, so motion is measured from the images")
+        yield Finding(Level.OK, "odometry", "from TF" if heard.odometry else "none, so motion comes from the images")
     for line in heard.warnings:
         if not line.startswith(tuple(f"{topic}: " for _, topic, _, _ in streams)):
             yield Finding(Level.WARNING, "messages", line)

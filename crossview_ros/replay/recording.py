@@ -9,6 +9,7 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.ground.view import VIEW_GRID
+from crossview_ros.imagery.online import NO_PRESET
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.measurements import Fix, Frame, InitialPose
 from crossview_ros.messages.bags import Bag
@@ -64,16 +65,17 @@ class Recording:
 
 def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) -> str:
     """Returns at the first place that has imagery, or whose provider fails for now, with that failure."""
-    frame, first = None, None
+    frame, first, no_preset = None, None, False
     for fix in fixes:
         if frame and abs(frame.to_xy(fix.latitude, fix.longitude)).max() < PROBE_M / 2:
             continue
         frame, first = LocalFrame(fix.latitude, fix.longitude), first or fix
         patch = imagery.read(frame, Grid.around(0, 0, VIEW_GRID.m_per_px, round(PROBE_M / VIEW_GRID.m_per_px)))
-        if patch.problem and source == "auto" and not imagery.credit:
-            raise CrossviewError(patch.problem)
-        if patch.valid.any() or patch.problem:
+        no_preset = patch.problem == NO_PRESET
+        if patch.valid.any() or (patch.problem and not no_preset):
             return patch.problem
+    if no_preset:
+        raise CrossviewError(NO_PRESET)
     if first:
         raise CrossviewError(
             f"the imagery {redact(source)} covers none of the drive, which starts at {first.latitude:.5f}, "

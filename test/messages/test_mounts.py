@@ -124,3 +124,13 @@ def test_a_broken_transform_and_a_loop_spoil_nothing_else(robot):
     assert inputs.image(robot.raw(), "/image").base_T_optical == pytest.approx(MOUNT)
     assert inputs.mount_of("a") is None
     assert "quaternion" in robot.warnings[0]
+
+
+def test_odometry_on_tf_alone_serves_but_another_localizers_pose_does_not(robot):
+    inputs = robot.inputs()
+    inputs.tf(robot.tf(("base_footprint", "base_link", shifted(x=0.5))), static=True)
+    message = robot.tf(("map", "odom", shifted(y=7)), ("odom", "base_footprint", shifted(x=3)))
+    message.transforms[1].header.stamp.sec = 100
+    assert inputs.tf_odometry(message, "/tf").odom_T_base.x == 3.5
+    message.transforms[1].header.stamp.sec, message.transforms[1].header.frame_id = 101, "world"
+    assert inputs.tf_odometry(message, "/tf") is None

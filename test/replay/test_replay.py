@@ -20,7 +20,7 @@ from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.imagery.files import write_geotiff
 from crossview_ros.measurements import Fix, Frame
-from crossview_ros.messages.bags import Bag
+from crossview_ros.messages.bags import Bag, BagWriter
 from crossview_ros.messages.topics import TopicChoice
 from crossview_ros.replay.job import ReplayJob
 from crossview_ros.settings.files import read_settings_file
@@ -198,3 +198,17 @@ def test_a_refusing_provider_is_one_warning_without_the_key_and_poses_go_on(driv
         figures = replay(drive, files, tmp_path / "out", values, duration_s=2.0)
     assert (figures["poses"], ["403" in line for line in figures["warnings"]]) == (10, [True])
     assert not any(b"s3cr3t" in path.read_bytes() for path in (tmp_path / "out").iterdir())
+
+
+def test_a_bag_whose_odometry_is_on_tf_alone_gives_the_same_poses(drive, files, whole, tmp_path):
+    with Bag(files.bag) as bag, BagWriter(tmp_path / "bag") as writer:
+        for record in bag.messages(set(bag.topics) - {"/odom"}):
+            writer.write(*record)
+    replay(drive, replace(files, bag=tmp_path / "bag"), tmp_path / "out", duration_s=3.0)
+    assert rows(tmp_path / "out") == rows(whole)[:15]
+
+
+def test_auto_says_how_to_name_a_source_where_no_preset_covers(drive, tmp_path):
+    at_sea = simulate_drive(FLAT, length_m=3, rigs=[RIG], frame=LocalFrame(-40, -120))
+    with pytest.raises(CrossviewError, match=r"No open imagery preset .* --imagery"):
+        replay(drive, write_recording(tmp_path, at_sea), tmp_path / "out", {"imagery.source": "auto"})
