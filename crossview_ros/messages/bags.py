@@ -6,6 +6,7 @@ import functools
 import heapq
 import logging
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -184,7 +185,12 @@ def _storage_files(path: Path) -> list[Path]:
 
 
 def _open(file: Path, stack: ExitStack) -> Any:
-    plain = file
+    plain, journal = file, file.with_name(f"{file.name}-wal")
+    if journal.is_file() and journal.stat().st_size:  # rosbags would pass over it in silence
+        raise CrossviewError(
+            f"the recorder left messages in {journal}; once it has stopped, merge them with "
+            f"sqlite3 {shlex.quote(str(file))} 'PRAGMA wal_checkpoint'"
+        )
     try:
         if file.suffix == ".zstd":
             plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), f"bag{Path(file.stem).suffix}")

@@ -156,6 +156,15 @@ def test_what_is_no_bag_gets_one_line(tmp_path):
         Bag(tmp_path / "absent")
 
 
+def test_messages_left_in_a_journal_are_not_lost_in_silence(tmp_path):
+    folder = write_ros2(tmp_path / "bag", storage=SQLITE)
+    with closing(sqlite3.connect(folder / "bag.db3")) as recorder:
+        recorder.executescript("PRAGMA journal_mode = WAL; UPDATE schema SET ros_distro = 'humble';")
+        with pytest.raises(CrossviewError, match="wal_checkpoint"):
+            Bag(folder)
+    assert_whole(read(folder))
+
+
 def test_fixes_alone_are_read_without_the_invalid_ones(tmp_path):
     records = [("/fix", 1, ROBOT.fix(1, status=-1)), ("/fix", 2, ROBOT.fix(2))]
     assert [fix.stamp_ns for fix in read_fixes(write_ros2(tmp_path / "bag", records))] == [ns(2)]
