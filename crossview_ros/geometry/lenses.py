@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 TABLE_SIZE = 4096
+MIN_SLOPE = 0.25  # of the radius by the angle; no real lens squeezes its rim harder, but a fit about to turn back does
 TINY = 1e-12
 
 
@@ -55,7 +56,7 @@ class RadialLens(Lens):
         """Radii and their angles, as far as the radius keeps growing and is anywhere near the image."""
         angles_rad = np.linspace(0, self.WIDEST_RAD, TABLE_SIZE)
         radii = self._radius(angles_rad)
-        growing = (np.diff(radii) > 0) & (radii[:-1] < 1.5 * self._corner)
+        growing = (np.diff(radii) > MIN_SLOPE * angles_rad[1]) & (radii[:-1] < 1.5 * self._corner)
         count = 1 + int(np.argmin(np.append(growing, False)))
         return radii[:count], angles_rad[:count]
 

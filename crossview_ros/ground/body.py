@@ -7,9 +7,9 @@ import math
 import cv2
 import numpy as np
 
+from crossview_ros.ground.attempts import Attempt
 from crossview_ros.ground.sampling import shrink
 from crossview_ros.ground.tracking import Tracker
-from crossview_ros.ground.visual_odometry import Attempt
 
 CELL_PX = 4
 MIN_TRAVEL = 0.08  # camera heights; any less, and the ground hardly moves either
@@ -71,7 +71,7 @@ class BodyFinder:
         outline = cv2.morphologyEx(np.tile(outline, (1, 3)), cv2.MORPH_OPEN, np.ones((1, OUTLINE_GAP)))[0, BEARINGS:]
         body = (self._found | (nearness >= outline[bearings])) & ~ground
         self._found = body
-        body = cv2.dilate(cv2.morphologyEx(body.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7))), np.ones((3, 3))) > 0
+        body = cv2.dilate(cv2.morphologyEx(body.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7))), np.ones((5, 5))) > 0
         if np.mean(body != self._body) > (FIRST_CHANGE if self.mask is None else MIN_CHANGE):
             self._body, size = body, self._tracker.usable.shape[::-1]
             self.mask = cv2.resize(np.uint8(255) * ~body, size, interpolation=cv2.INTER_NEAREST) if body.any() else None

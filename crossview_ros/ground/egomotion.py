@@ -33,6 +33,7 @@ class Fit:
     state: np.ndarray
     covariance: np.ndarray
     score: float  # log likelihood against all tracks being wrong
+    surprise: float  # χ² of the tilts under their prior
     ground: np.ndarray  # each track's probability of being on the ground
     still: np.ndarray  # and of standing still, on the ground or off it
     nearness: np.ndarray  # the sine of its angle below the horizon, which is its inverse distance if on the ground
@@ -109,7 +110,10 @@ def fit_motion(
         if stretched and spread == 1 and step @ gradient < 1:
             break
     score = float(np.log(total / wrong).sum())
-    return Fit(state, np.linalg.inv(hessian), score, ground / total, (ground + other) / total, nearness, offsets)
+    surprise = float((state - mean)[TILTS] @ information[TILTS, TILTS] @ (state - mean)[TILTS])
+    return Fit(
+        state, np.linalg.inv(hessian), score, surprise, ground / total, (ground + other) / total, nearness, offsets
+    )
 
 
 def _ground_prior(level: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,10 +12,11 @@ from crossview_ros.ground.body import BodyFinder
 from crossview_ros.ground.movable import NO_PRIORS, PixelPriors
 from crossview_ros.ground.projection import checked_rgb, height_above_ground
 from crossview_ros.ground.quality import FROZEN, image_problem
+from crossview_ros.ground.steps import Step
 from crossview_ros.ground.tilt import TiltFilter
 from crossview_ros.ground.tracking import Tracker
-from crossview_ros.ground.visual_odometry import Step, VisualOdometry
-from crossview_ros.ground.wheels import WheelCalibration, agree
+from crossview_ros.ground.visual_odometry import VisualOdometry
+from crossview_ros.ground.wheels import SlipDetector, WheelCalibration
 from crossview_ros.measurements import Frame
 
 STANDING_M, STANDING_RAD = 0.005, 0.002
@@ -42,6 +43,7 @@ class Eye:
         self.tilt, self.calibration = TiltFilter(), WheelCalibration()
         self.odometry = VisualOdometry(self._tracker, self.tilt)
         self._body = BodyFinder(self._tracker) if priors.mask is None else None
+        self._slip = SlipDetector()
         self._grey: np.ndarray | None = None
 
     @property
@@ -75,7 +77,7 @@ class Eye:
             self._body.add(self.odometry.attempt, self.mount)
         if step is None or wheels is None:
             return Observation(frame.stamp_ns, step=step)
-        slipping = self.calibration.sure and not agree(step, wheels)
+        slipping = self.calibration.sure and self._slip.slipping(step, wheels)
         if slipping and standing(wheels):  # a lorry that pulls away beside the robot is likelier than a skid
             return Observation(frame.stamp_ns)
         self.calibration.add(step, wheels, frame.base_T_optical)

@@ -91,11 +91,11 @@ def _read_grey(path: Path) -> np.ndarray:
     image = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if data.size else None
     if image is None or image.dtype.kind != "u":
         raise CrossviewError(f"{path} is not an 8- or 16-bit image; save it as a PNG")
-    layers = np.atleast_3d(image).astype(np.float32) / np.iinfo(image.dtype).max
+    layers = np.atleast_3d(image).astype(np.float32) / (256**image.itemsize - 1)
     grey = layers[..., :3].mean(axis=-1)
     if layers.shape[-1] == 4:
         grey = 1 - (1 - grey) * layers[..., 3]
-    return np.round(grey * 255).astype(np.uint8)
+    return np.ceil(grey * 255 - 1e-3).astype(np.uint8)
 
 
 def _sized(image: np.ndarray | None, camera: Camera, setting: str) -> np.ndarray | None:

@@ -9,8 +9,8 @@ from crossview_ros.geometry.poses import Pose2
 from crossview_ros.ground.eye import Eye, Observation, standing
 from crossview_ros.ground.mosaic import Mosaic
 from crossview_ros.ground.movable import PriorFiles
+from crossview_ros.ground.steps import Step
 from crossview_ros.ground.view import GroundView
-from crossview_ros.ground.visual_odometry import Step
 from crossview_ros.ground.wheels import agree, blend
 from crossview_ros.measurements import Frame
 from crossview_ros.settings.ground import GroundSettings

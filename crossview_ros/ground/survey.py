@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -19,7 +20,7 @@ from crossview_ros.ground.projection import checked_rgb
 from crossview_ros.ground.tilt import TiltFilter
 from crossview_ros.ground.tracking import Tracker
 from crossview_ros.ground.traffic import TrafficCounter
-from crossview_ros.ground.visual_odometry import MOVING_HEIGHTS, VisualOdometry
+from crossview_ros.ground.visual_odometry import VisualOdometry
 from crossview_ros.measurements import Frame
 
 SHORTEST_PERIOD_NS, STANDING_PERIOD_NS = 90_000_000, 2_000_000_000
@@ -74,7 +75,7 @@ def survey(pairs: Iterable[tuple[Frame, Pose2 | None]]) -> Survey:
             continue
         used = shot
         if seen.step and (attempt := eye.odometry.attempt):
-            guess, tracked, moving = seen.step.motion, tracked + 1, moving + (attempt.travel > MOVING_HEIGHTS)
+            guess, tracked, moving = seen.step.motion, tracked + 1, moving + attempt.moving
             traffic.add(attempt)
     if moving < MIN_STEPS:
         return Survey(frames, tracked, dict(problems))
@@ -113,14 +114,12 @@ def _rough_mount(shots: list[_Shot]) -> np.ndarray:
     """Tracking only mends a degree or two. So try a short stretch from several pitches, and keep what explains most."""
     given = shots[0].frame.base_T_optical
     roll_rad, pitch_rad, yaw_rad = mount_angles(given)
-    height_m = float(np.clip(given[2, 3], *PILOT_HEIGHTS_M))
+    (x, y), height_m = given[:2, 3], float(np.clip(given[2, 3], *PILOT_HEIGHTS_M))
     # The stretch in which the picture changes most is one in which the robot moves.
-    changes = [cv2.norm(a.grey, b.grey, cv2.NORM_L1) for a, b in zip(shots, shots[1:], strict=False)]
-    first = max(
-        range(len(shots)), key=lambda i: min(changes[i : i + PILOT_FRAMES]) if i + PILOT_FRAMES < len(shots) else 0
-    )
+    changes = [cv2.norm(a.grey, b.grey, cv2.NORM_L1) for a, b in pairwise(shots)]
+    first = max(range(max(1, len(shots) - PILOT_FRAMES)), key=lambda i: min(changes[i : i + PILOT_FRAMES], default=0))
     stretch, tracker = shots[first : first + PILOT_FRAMES], Tracker(shots[0].frame.camera)
-    starts = [mount(*given[:2, 3], height_m, roll_rad, pitch_rad + math.radians(d), yaw_rad) for d in PILOT_PITCHES_DEG]
+    starts = [mount(x, y, height_m, roll_rad, pitch_rad + math.radians(d), yaw_rad) for d in PILOT_PITCHES_DEG]
     return max((_pilot(stretch, tracker, start) for start in starts), key=lambda result: result[0])[1]
 
 
@@ -133,7 +132,7 @@ def _pilot(shots: list[_Shot], tracker: Tracker, base_T_optical: np.ndarray) -> 
         step = odometry.add(shot.frame.stamp_ns, shot.grey, base_T_optical, guess)
         if step and odometry.attempt:
             score, guess = score + odometry.attempt.fit.score, step.motion
-            if (rolled := shot.rolled(before)) and not standing(rolled) and odometry.attempt.travel > MOVING_HEIGHTS:
+            if (rolled := shot.rolled(before)) and not standing(rolled) and odometry.attempt.moving:
                 ratios.append(math.hypot(*rolled.xy) / math.hypot(*step.motion.xy))
     found = tilt.settled(base_T_optical)
     found[2, 3] = max(found[2, 3] * np.median(ratios or [1.0]), PILOT_HEIGHTS_M[0] / 3)

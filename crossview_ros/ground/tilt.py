@@ -13,6 +13,7 @@ MOUNT_DRIFT_RAD = math.radians(0.02)  # in the root of a second: loads shift and
 SWAY_SIGMA_RAD = math.radians(0.6)
 SWAY_TIME_S = 0.3
 BEND_RAD = math.radians(0.15)  # how much the ground's own plane turns, in the root of a camera height travelled
+MIN_TRAVEL = 0.15  # camera heights
 
 
 class TiltFilter:
@@ -30,21 +31,26 @@ class TiltFilter:
         """The mount as it is tilted on average."""
         return tilted(base_T_optical, *self._mean[4:])
 
-    def advance(self, period_s: float, travel: float) -> tuple[np.ndarray, np.ndarray]:
+    def advance(self, period_s: float, travel: float, same_earlier: bool) -> tuple[np.ndarray, np.ndarray]:
         """Move on by one frame, and give the prior of the two frames' tilts. `travel` is in camera heights."""
         kept = math.exp(-period_s / SWAY_TIME_S)
-        transition = np.kron([[0, 1, 0], [0, kept, 1 - kept], [0, 0, 1]], np.eye(2))
+        transition = np.kron([[1, 0, 0] if same_earlier else [0, 1, 0], [0, kept, 1 - kept], [0, 0, 1]], np.eye(2))
         bend, drift = BEND_RAD**2 * travel + 1e-10, MOUNT_DRIFT_RAD**2 * period_s
         sway = SWAY_SIGMA_RAD**2 * (1 - kept**2)
         noise = np.kron([[bend, bend, 0], [bend, bend + sway + drift, drift], [0, drift, drift]], np.eye(2))
         self._mean, self._covariance = transition @ self._mean, transition @ self._covariance @ transition.T + noise
         return self._mean[:4], self._covariance[:4, :4]
 
-    def update(self, mean: np.ndarray, covariance: np.ndarray) -> None:
-        """Take the two frames' posterior, and pass on to the mount what it implies."""
-        gain = self._covariance[:, :4] @ np.linalg.inv(self._covariance[:4, :4])
-        self._mean = self._mean + gain @ (mean - self._mean[:4])
-        updated = self._covariance + gain @ (covariance - self._covariance[:4, :4]) @ gain.T
+    def update(self, mean: np.ndarray, covariance: np.ndarray, travel: float) -> None:
+        """Take the two frames' posterior, and pass on to the mount what it implies.
+
+        Without travel there is no parallax to show the ground's plane, and only the change of tilt is real.
+        """
+        taken = np.eye(4) if travel >= MIN_TRAVEL else np.kron([[-1, 1]], np.eye(2))
+        prior = taken @ self._covariance[:4, :4] @ taken.T
+        gain = self._covariance[:, :4] @ taken.T @ np.linalg.inv(prior)
+        self._mean = self._mean + gain @ taken @ (mean - self._mean[:4])
+        updated = self._covariance + gain @ (taken @ covariance @ taken.T - prior) @ gain.T
         self._covariance = (updated + updated.T) / 2
 
 

@@ -19,7 +19,7 @@ from crossview_ros.ground.sampling import shrink
 WORKING_PIXELS = 160_000
 MAP_STEP_PX = 4
 CELL_PX = 16
-WINDOW_PX = 13
+WINDOW_PX = 16  # a multiple of 8 is the quickest
 BLUR_PX, WARPED_BLUR_PX = 0.8, 0.45  # warping has already blurred the one image
 PYRAMID_LEVELS = 3
 MAX_POINTS = 400
@@ -155,4 +155,4 @@ class Tracker:
 
 def _inside(mask: np.ndarray) -> np.ndarray:
     """Where a whole tracking window fits."""
-    return cv2.erode(mask, np.ones((WINDOW_PX + 2, WINDOW_PX + 2)), borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0
+    return cv2.erode(mask, np.ones((WINDOW_PX + 1, WINDOW_PX + 1)), borderType=cv2.BORDER_CONSTANT, borderValue=0) > 0

@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from crossview_ros.geometry.cameras import Camera
+from crossview_ros.ground.attempts import FAR, Attempt
 from crossview_ros.ground.movable import default_prior
 from crossview_ros.ground.tracking import CELL_PX
-from crossview_ros.ground.visual_odometry import MOVING_HEIGHTS, NEAR, Attempt
 
 SHARP_PX2 = 0.25  # a vaguer track that fits nothing is more likely lost than moving
 SUNKEN_SHARE = 0.5
@@ -27,8 +27,8 @@ class TrafficCounter:
     def add(self, attempt: Attempt) -> None:
         """Crossing traffic fits no still world. Traffic that goes the robot's way seems to lie under the road."""
         fit, tracks = attempt.fit, attempt.tracks
-        sunken = (fit.nearness > NEAR / 2) & (fit.offsets < -SUNKEN_SHARE * fit.nearness)
-        moving = (tracks.area_px2 < SHARP_PX2) & ((fit.still < 0.5) | (sunken & (attempt.travel > MOVING_HEIGHTS)))
+        sunken = (fit.nearness > FAR) & (fit.offsets < -SUNKEN_SHARE * fit.nearness)
+        moving = (tracks.area_px2 < SHARP_PX2) & ((fit.still < 0.5) | (sunken & attempt.moving))
         u, v = (tracks.uv[moving] // CELL_PX).astype(int).T
         self._counts[v, u] += 1
         self._frames += 1

@@ -9,16 +9,17 @@ from collections import deque
 import numpy as np
 
 from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
-from crossview_ros.ground.visual_odometry import Step
+from crossview_ros.ground.steps import Step
 
 HISTORY = 400  # steps; a slip must fill half of them before it passes for a wrong camera height
 MIN_SAMPLES = 3
 SURE_SAMPLES = 10
 MAX_HEIGHT_RATIO = 2.0
 MAX_YAW_ERROR_RAD = math.radians(10)
-AGREEMENT = 0.15  # of a step's length: stamps that are 10 ms off already cost 10% at 10 Hz
-AGREEMENT_M = 0.02
-AGREEMENT_SIGMAS = 3.0
+INLIER_SHARE = 0.15
+AGREEMENT_SHARE = 0.24  # of a step's length: stamps that are 10 ms off already cost 10% at 10 Hz
+AGREEMENT_M = 0.03
+AGREEMENT_SIGMAS = 3.5
 
 WHEEL_SHARE = 0.01
 WHEEL_TURN_SHARE = 0.03
@@ -57,13 +58,24 @@ class WheelCalibration:
         if len(self._samples) >= MIN_SAMPLES:
             steps, ratios = np.array(self._samples).T
             middle = np.sort(ratios)[len(ratios) // 2]
-            self._correction = np.average(ratios, weights=np.abs(steps) * (np.abs(ratios / middle - 1) < AGREEMENT))
+            self._correction = np.average(ratios, weights=np.abs(steps) * (np.abs(ratios / middle - 1) < INLIER_SHARE))
+
+
+class SlipDetector:
+    """Slip lasts, and the errors of images and stamps do not. So a difference counts double once it has lasted."""
+
+    def __init__(self) -> None:
+        self._lead_m = np.zeros(2)
+
+    def slipping(self, step: Step, wheels: Pose2) -> bool:
+        difference_m, allowed_m = wheels.xy - step.motion.xy, _allowed_m(step)
+        self._lead_m = self._lead_m / 2 + difference_m
+        return math.hypot(*self._lead_m) > allowed_m and math.hypot(*difference_m) > allowed_m / 3
 
 
 def agree(step: Step, wheels: Pose2) -> bool:
     """Whether both went as far, and about the same way."""
-    allowed_m = AGREEMENT * math.hypot(*step.motion.xy) + AGREEMENT_M + AGREEMENT_SIGMAS * _sigma_m(step)
-    return math.dist(step.motion.xy, wheels.xy) < allowed_m
+    return math.dist(step.motion.xy, wheels.xy) < _allowed_m(step)
 
 
 def blend(step: Step, wheels: Pose2) -> Pose2:
@@ -74,6 +86,10 @@ def blend(step: Step, wheels: Pose2) -> Pose2:
     difference = [*(step.motion.xy - wheels.xy), wrap_rad(step.motion.yaw_rad - wheels.yaw_rad)]
     x, y, yaw_rad = (covariance @ np.linalg.solve(covariance + step.covariance, difference)).tolist()
     return Pose2(wheels.x + x, wheels.y + y, wheels.yaw_rad + yaw_rad)
+
+
+def _allowed_m(step: Step) -> float:
+    return math.hypot(AGREEMENT_SHARE * math.hypot(*step.motion.xy), AGREEMENT_M, AGREEMENT_SIGMAS * _sigma_m(step))
 
 
 def _sigma_m(step: Step) -> float:
