@@ -68,9 +68,7 @@ class SpotMatcher:
 def matcher(monkeypatch):
     matcher = SpotMatcher()
     monkeypatch.setattr("crossview_ros.matching.loading.load_matcher", lambda settings: matcher)
-    handler = signal.getsignal(signal.SIGTERM)
-    yield matcher
-    signal.signal(signal.SIGTERM, handler)
+    return matcher
 
 
 @pytest.fixture
@@ -102,7 +100,11 @@ def locate(tmp_path, matcher):
 
 
 def run(*arguments):
-    return CliRunner().invoke(app, ["locate", *map(str, arguments)], catch_exceptions=False)
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        return CliRunner().invoke(app, ["locate", *map(str, arguments)], catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def answers_in(text):
@@ -226,3 +228,13 @@ def test_tiles_work_and_a_refusal_keeps_the_key_out_of_the_answers(locate, rows,
         server.fail(None)
         answers = locate(rows, "--overwrite", "--set", f"imagery.cache_folder={tmp_path}/cache")
     assert [xy(answer) for answer in answers] == [pytest.approx(pose.xy, abs=0.2) for pose in POSES]
+
+
+def test_the_shipped_network_answers_a_repeated_row_alike(rows, tmp_path):
+    grid = Grid.around(0, 0, 0.2, 300)
+    write_geotiff(tmp_path / "map.tif", np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8), SITE, grid)
+    lines = [",".join(rows[0]), *(",".join(map(str, row.values())) for row in (rows[1], rows[0], rows[2], rows[1]))]
+    (tmp_path / "queries.csv").write_text("\n".join(lines))
+    answers = answers_in(run("--queries", tmp_path / "queries.csv").stdout)
+    assert answers[0] == answers[3] != answers[1]
+    assert [answer["note"] for answer in answers] == [""] * 4
