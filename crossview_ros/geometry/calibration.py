@@ -90,7 +90,7 @@ def _fields(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise CrossviewError("the file is over 1 MB; give the camera's calibration YAML")
     # OpenCV's `%YAML:1.0` is not YAML. The base loader leaves values as text, so 1e-05 and 0480 keep their meaning.
-    text = re.sub(r"\A%YAML:.*", "", path.read_text(encoding="utf-8-sig")).expandtabs(2)
+    text = re.sub(r"\A%YAML:.*", "", path.read_text(encoding="utf-8-sig")).expandtabs(2).replace("\xa0", " ")
     document = next(filter(None, yaml.load_all(text, yaml.BaseLoader)), None)
     if not isinstance(document, dict):
         raise CrossviewError("it holds no camera_matrix; give the YAML that camera_calibration saves")

@@ -16,7 +16,7 @@ from crossview_ros.measurements import Frame
 
 SIZE_PX = 736
 SLACK_M = SIZE_PX * FINE_M_PER_PX / 2 - math.hypot(VIEW_GRID.left_m, VIEW_GRID.top_m) - FINE_M_PER_PX
-UNSEEN_M = 1e6  # finite, so that it can be interpolated, and so large that any share of it is out of range
+UNSEEN_M = 1e12  # finite, so that it can be interpolated, and so large that any share of it is out of range
 TIE_M = 0.05
 
 # Odometry drifts with distance and, through its gyro, with time. Wear counts both, in metres.

@@ -43,6 +43,7 @@ def read(folder, text):
         ECHOED,
         "\ufeff" + SAVED.replace("\n", "\r\n"),
         SAVED.replace("  ", "\t"),
+        SAVED.replace(": ", ":\xa0"),
         SAVED.replace("640", '"640"').replace("480", "480.0").replace("plumb_bob", "Plumb_Bob"),
         "%YAML:1.0\n---\n" + SAVED.replace("matrix:", "matrix: !!opencv-matrix").replace("501", "501."),
         SAVED.replace("[500.5, 0, 320, 0, 501, 240, 0, 0, 1]", "[[500.5, 0, 320], [0, 501, 240], [0, 0, 1]]"),

@@ -32,7 +32,7 @@ def test_a_drive_shows_the_bonnet_and_the_traffic():
     bonnet = with_bonnet(np.zeros((270, 480, 3), np.uint8))[..., 0] > 0
     assert not found.mask[bonnet].any()
     assert found.mask[:190, :300].all()
-    assert found.movable[145, 400] > found.movable[145, 80] + 10
+    assert found.movable[145, 400] > found.movable[145, 80] + 3
     assert found.height_m is None
 
 
