@@ -34,6 +34,8 @@ setup(
         "jinja2>=3.0",
         "matplotlib>=3.8.4",
         "numpy>=1.26",
+        # OpenCV 5 would bring NumPy 2, under which JetPack 6's torch cannot take arrays.
+        "numpy<2; python_version == '3.10' and platform_machine == 'aarch64'",
         "opencv-python-headless>=4.10",
         "pillow>=10",
         "pyproj>=3.6",

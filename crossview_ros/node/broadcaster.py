@@ -23,6 +23,7 @@ from crossview_ros.messages.outputs import Outputs
 from crossview_ros.settings.output import OutputSettings
 
 STALE_NS = 10**9
+PATIENCE_NS = 10**9  # for the robot's own odom→base, before ours is sent
 RIVAL_MEMORY_S = 3.0
 
 
@@ -41,6 +42,7 @@ class Broadcaster:
         self._robot_odom_frame: str | None = None
         self._robot_edges: deque[tuple[int, Pose2]] = deque(maxlen=100)  # the stamp and odom_T_base in TF
         self._rival_s = -math.inf
+        self._first_ns: int | None = None
 
     @property
     def problems(self) -> list[str]:
@@ -78,7 +80,9 @@ class Broadcaster:
             return
         ahead_ns = estimate.stamp_ns + round(self._settings.transform_tolerance_s * 1e9)
         message = self._outputs.tf(ahead_ns, [(self._settings.map_frame, self._odom_frame, self._map_T_odom(estimate))])
-        if not (robot_has_odometry or self._robot_odom_frame):
+        self._first_ns = estimate.stamp_ns if self._first_ns is None else self._first_ns
+        starting = 0 <= estimate.stamp_ns - self._first_ns < PATIENCE_NS
+        if not (robot_has_odometry or self._robot_odom_frame or starting):
             # A frame has one parent, so odom goes above base_footprint where there is one.
             root, root_T_base = self._inputs.body
             odom_T_root = estimate.odom_T_base @ planar(root_T_base).inverse()

@@ -25,12 +25,13 @@ def message_class(name: str) -> type:
     return getattr(importlib.import_module(module), kind)
 
 
-def published_topics(node: Node) -> dict[str, str]:
+def published_topics(node: Node, only: Sequence[type] = ()) -> dict[str, str]:
     """The type of each topic that another node publishes. The graph also lists those that are only listened to."""
-    me = node.get_name(), node.get_namespace()
+    me, names = (node.get_name(), node.get_namespace()), set(map(type_name, only))
     return {
         topic: publisher.topic_type
-        for topic, _ in node.get_topic_names_and_types()
+        for topic, kinds in node.get_topic_names_and_types()
+        if not names or names.intersection(kinds)
         for publisher in node.get_publishers_info_by_topic(topic)
         if (publisher.node_name, publisher.node_namespace) != me
     }
@@ -60,7 +61,7 @@ class Inlet:
 
     @property
     def published(self) -> bool:
-        return bool(self._publishers)
+        return bool(self._usable())
 
     @property
     def ever_heard(self) -> bool:

@@ -87,19 +87,20 @@ class Wiring:
     @property
     def problems(self) -> list[str]:
         """The topics that are awaited."""
-        needed = [name for name in self._inlets if name.startswith(("image", "camera_info", "fix"))]
+        needed = ["fix"]
+        for image, info in self._camera_names:
+            needed += [image, info] if self._needs_info and self._inlets[image].published else [image]
         needed += ["odom"] if self.expects_odometry and not self._odometry_is_tf else []
         awaited = {name: problem for name in needed if (problem := self._inlets[name].problem)}
         return [f"{text}; {self._advice[name]}" if name in self._advice else text for name, text in awaited.items()]
 
     def refresh(self) -> None:
-        if not all(inlet.published for name, inlet in self._inlets.items() if name[0] != "/" and name != "initialpose"):
-            self._search()
+        self._search()
         for inlet in self._inlets.values():
             inlet.refresh()
 
     def _search(self) -> None:
-        graph = published_topics(self._node)
+        graph = published_topics(self._node, only=[Image, CompressedImage, CameraInfo, NavSatFix, Odometry])
         if graph != self._graph:
             self._graph, self._graph_changed_s = graph, time.monotonic()
         # Topics outside our namespace may be another robot's.

@@ -68,7 +68,7 @@ def play(robot, bag):
             robot.spin(2.0, until=lambda now_ns=arrival_ns: now_ns - newest_ns("/crossview/likelihood") < 10**9)
         robot.publish(topic, to_ros(message))
         previous_ns = arrival_ns
-    robot.wait(lambda: newest_ns("/crossview/odometry") == bag.end_ns)
+    robot.wait(lambda: newest_ns("/crossview/odometry") == previous_ns)
     robot.spin(1.5)
 
 

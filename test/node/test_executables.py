@@ -86,7 +86,7 @@ def test_parameters_are_described_with_no_key_and_sigterm_ends_a_hanging_downloa
     def ask(kind, service, names):
         client = robot.node.create_client(kind, f"/crossview/{service}")
         robot.wait(client.service_is_ready)
-        answer = client.call_async(kind.Request(names=names))
+        answer = client.call_async(kind.Request(names=list(names)))
         robot.wait(answer.done)
         return answer.result()
 

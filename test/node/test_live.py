@@ -98,7 +98,8 @@ def drive(robot, steps=range(40), start_ns=START_NS, change=lambda topic, messag
             message = message_for(topic, start_ns + step * STEP_NS, step * 0.2)
             change(topic, message)
             robot.publish(topic, message)
-        robot.spin(0.01)
+        for _ in range(20):  # counted, not timed, so that a slow machine takes in as much
+            robot.executor.spin_once(timeout_sec=0.001)
     return start_ns + steps[-1] * STEP_NS
 
 
