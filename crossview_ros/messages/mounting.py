@@ -37,8 +37,8 @@ class Mounting:
         base_T_optical[2, 3] += self._base_height_m()
         if not HEIGHTS_M[0] <= base_T_optical[2, 3] <= HEIGHTS_M[1]:
             raise CrossviewError(
-                f"the mount puts the camera {base_T_optical[2, 3]:.2f} m above the ground; if {self.base} is not on "
-                "the ground, set robot.camera_height_m"
+                f"the mount puts the camera {base_T_optical[2, 3]:.2f} m above the ground, not {HEIGHTS_M[0]:g} to "
+                f"{HEIGHTS_M[1]:g} m; correct it, or set robot.camera_height_m if {self.base} is not on the ground"
             )
         return base_T_optical
 
