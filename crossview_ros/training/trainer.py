@@ -18,11 +18,11 @@ import torch
 from rich.console import Console
 from rich.progress import track
 from torch import Tensor, distributed, nn
-from torch.utils.tensorboard import SummaryWriter
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.model.hardware import pick_dtype
 from crossview_ros.model.weights import FILE_NAME, Weights, save_weights
+from crossview_ros.saving import check_folder
 from crossview_ros.settings.model import ModelSettings
 from crossview_ros.training.asam import perturbed
 
@@ -82,7 +82,7 @@ def train(recipe: Recipe, run: Run) -> bool:
         _average([parameter.grad for parameter in parameters if parameter.grad is not None], processes)
         return losses
 
-    log = SummaryWriter(run.out / "logs", purge_step=first) if rank == 0 else None
+    log = _open_log(run.out, first) if rank == 0 else None
     steps = track(range(first, run.steps), "Training", console=Console(stderr=True), disable=rank > 0)
     saved_s, done = time.monotonic(), first
     recipe.model.train()
@@ -112,6 +112,14 @@ def train(recipe: Recipe, run: Run) -> bool:
         if done == run.steps:
             save_weights(run.out / FILE_NAME, recipe.weights())
     return done == run.steps
+
+
+def _open_log(out: Path, first: int) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise CrossviewError("training needs tensorboard: pip install '.[train]' in the clone") from None
+    return SummaryWriter(out / "logs", purge_step=first)
 
 
 def _schedule(progress: float, step: float) -> float:
@@ -163,15 +171,27 @@ def _save(recipe: Recipe, optimizer: torch.optim.Optimizer, run: Run, step: int)
 
 
 def _resume(recipe: Recipe, optimizer: torch.optim.Optimizer, run: Run) -> int:
-    if not (path := run.out / "checkpoint.pt").exists():
-        if (run.out / FILE_NAME).exists():
-            raise CrossviewError(f"{run.out} already holds weights; choose another --out")
+    if not (state := checkpoint_of(run)):
         return 0
-    state = torch.load(path, "cpu", weights_only=True)
-    if state["version"] > CHECKPOINT_VERSION:
-        raise CrossviewError(f"{path} has format version {state['version']}; upgrade crossview_ros to resume it")
-    if changed := [f"{key} {value}" for key, value in state["run"].items() if _identity(run).get(key) != value]:
-        raise CrossviewError(f"{run.out} holds a run with {', '.join(changed)}; repeat that, or choose another --out")
     recipe.model.load_state_dict(state["model"])
     optimizer.load_state_dict(state["optimizer"])
     return state["step"]
+
+
+def checkpoint_of(run: Run) -> dict[str, Any] | None:
+    """What there is to resume. A folder that holds anything else's results is refused."""
+    check_folder(run.out, overwrite=True)
+    if not (path := run.out / "checkpoint.pt").exists():
+        if (run.out / FILE_NAME).exists():
+            raise CrossviewError(f"{run.out} already holds weights; choose another --out")
+        return None
+    try:
+        state = torch.load(path, "cpu", weights_only=True)
+        version = state["version"]
+    except Exception as error:  # a damaged archive raises whatever its reader trips over
+        raise CrossviewError(f"{path} is no checkpoint that can be resumed; choose another --out") from error
+    if version > CHECKPOINT_VERSION:
+        raise CrossviewError(f"{path} has format version {version}; upgrade crossview_ros to resume it")
+    if changed := [f"{key} {value}" for key, value in state["run"].items() if _identity(run).get(key) != value]:
+        raise CrossviewError(f"{run.out} holds a run with {', '.join(changed)}; repeat that, or choose another --out")
+    return state

@@ -2,51 +2,67 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
+from typer import Option
 
-from crossview_ros.cli.options import ConfigOption, SetOption, resolve_settings
+from crossview_ros.cli import options
+from crossview_ros.cli.training_options import DataOption, OrthophotosOption, VariantOption, left_out
 
 
 def train(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Weights, checkpoint and logs. Run again to resume.")],
-    steps: Annotated[int, typer.Option(min=1)] = 1000,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    batch: Annotated[int, typer.Option(min=1, help="Examples in a step, over all processes.")] = 8,
-    worlds: Annotated[int, typer.Option(min=2, help="Simulated worlds, at 16 MB each.")] = 40,
-    orthophotos: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Real orthophotos to build worlds on.")
+    out: Annotated[Path, Option(metavar="DIR", help="Weights, checkpoint and logs. Run again to resume.")],
+    recipe: Literal["default", "cross-attention", "unconstrained", "ad-posenet", "ad-mapnet"] = "default",
+    data: DataOption = "simulated",
+    variant: VariantOption = None,
+    steps: Annotated[int, Option(min=1)] = 1000,
+    seed: Annotated[int, Option(min=0)] = 0,
+    batch: Annotated[
+        int | None, Option(min=1, help="Examples in a step, over all processes: 8, or 4 for cross-attention.")
     ] = None,
-    cached: Annotated[int, typer.Option(min=1, help="Batches that are rendered and encoded at a time.")] = 10,
-    calibration_views: Annotated[
-        int, typer.Option(min=0, help="Unseen views that the uncertainty is fitted on.")
-    ] = 200,
+    small: Annotated[bool, Option("--small", help="A paper's network in miniature, which a CPU can train.")] = False,
+    start_from: Annotated[
+        str | None, Option(metavar="WEIGHTS", help="Fine-tune these, or `shipped`, with the default recipe.")
+    ] = None,
+    tune_encoder: Annotated[bool, Option("--tune-encoder", help="Train the default recipe's encoder too.")] = False,
+    worlds: Annotated[int, Option(min=2, help="Simulated worlds, at 16 MB each.")] = 40,
+    orthophotos: OrthophotosOption = None,
+    cached: Annotated[int, Option(min=1, help="Batches that are rendered and encoded at a time.")] = 10,
+    calibration_views: Annotated[int, Option(min=0, help="Unseen views that the uncertainty is fitted on.")] = 200,
     without: Annotated[
-        list[str] | None, typer.Option(metavar="PART", help="For ablations: cross-attention, dropout or asam.")
+        list[str] | None, Option(metavar="PART", help="For ablations: cross-attention, dropout or asam.")
     ] = None,
-    config: ConfigOption = None,
-    overrides: SetOption = None,
+    imagery: options.ImageryOption = None,
+    config: options.ConfigOption = None,
+    overrides: options.SetOption = None,
 ) -> None:
-    """Train a matcher."""
-    from dataclasses import asdict
+    """Train a matcher, or one of the papers' networks."""
+    absent = left_out(without, ("cross-attention", "dropout", "asam"))
+    settings = options.resolve_settings(config, overrides, imagery)
 
-    from crossview_ros.model.network import Architecture
     from crossview_ros.training import trainer
-    from crossview_ros.training.default.recipe import Plan
-    from crossview_ros.training.default.setup import Simulation, simulated_recipe
+    from crossview_ros.training.recipes import RECIPES, Choices, build_recipe
 
-    left_out = set(without or [])
-    if unknown := left_out - {"cross-attention", "dropout", "asam"}:
-        raise typer.BadParameter(f"{unknown.pop()} is not cross-attention, dropout or asam", param_hint="--without")
-    architecture = Architecture(cross_attention="cross-attention" not in left_out, dropout="dropout" not in left_out)
-    plan = Plan(batch, cached, asam_rho=0.0 if "asam" in left_out else Plan.asam_rho)
-    simulation = Simulation(worlds, orthophotos, calibration_views)
-    recipe = simulated_recipe(resolve_settings(config, overrides).model, architecture, plan, simulation, seed)
-    if not trainer.train(
-        recipe, trainer.Run(out, steps, seed, asdict(architecture) | asdict(plan) | asdict(simulation))
-    ):
+    choices = Choices(
+        recipe=recipe,
+        data=data,
+        variants=tuple(sorted(variant or ())),
+        batch=batch or RECIPES[recipe].batch_size,
+        without=absent,
+        small=small,
+        tune_encoder=tune_encoder,
+        start_from=start_from,
+        cached=cached,
+        worlds=worlds,
+        orthophotos=orthophotos,
+        calibration_views=calibration_views,
+    )
+    run = trainer.Run(out, steps, seed, asdict(choices), mixed_precision=settings.model.precision == "auto")
+    trainer.checkpoint_of(run)  # refuses a wrong folder before the slow work
+    if not trainer.train(build_recipe(choices, settings, seed), run):
         typer.echo("Stopped. The same command resumes.", err=True)
         raise typer.Exit(130)
-    typer.echo(f"Use the weights with --set model.weights={out}")
+    typer.echo(f"Measure the weights with: crossview evaluate --weights {out}")

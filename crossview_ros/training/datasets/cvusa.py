@@ -11,9 +11,10 @@ import numpy as np
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.geometry.resampling import resample
 from crossview_ros.training.datasets.layout import Layout
 from crossview_ros.training.datasets.panoramas import panorama_camera, with_unknown_heading
-from crossview_ros.training.datasets.sample import Dataset, Sample, random_prior, resample
+from crossview_ros.training.datasets.sample import Dataset, Sample, random_prior
 
 EQUATOR_M_PER_PX = 156543.03392 / 2**19
 TILE_PX = 750

@@ -12,8 +12,9 @@ from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.geometry.resampling import resample
 from crossview_ros.training.datasets.layout import Layout
-from crossview_ros.training.datasets.sample import Dataset, Sample, resample, uniform_prior
+from crossview_ros.training.datasets.sample import Dataset, Sample, uniform_prior
 
 # These are the benchmark's own constants, which every published figure assumes.
 M_PER_PX = 156543.03392 * math.cos(math.radians(49.015)) / 2**19

@@ -21,7 +21,7 @@ BENCHMARKS: dict[str, type[Vigor | Kitti | Oxford | Cvusa]] = {
     "oxford": Oxford,
     "cvusa": Cvusa,
 }
-VARIANTS = {SIMULATED: ("known-heading", "one-site")} | {name: kind.VARIANTS for name, kind in BENCHMARKS.items()}
+VARIANTS = {SIMULATED: Simulated.VARIANTS} | {name: kind.VARIANTS for name, kind in BENCHMARKS.items()}
 
 
 def open_dataset(
@@ -42,9 +42,11 @@ def open_dataset(
     if kind in BENCHMARKS:
         return BENCHMARKS[kind](path, training, variants)
     # Only your own data needs the libraries for maps and bags.
+    from crossview_ros.training.datasets.drive import open_drive
     from crossview_ros.training.datasets.photos import Photos
 
-    return Photos(path, (settings or Settings()).imagery)
+    settings = settings or Settings()
+    return open_drive(path, settings) if kind == "bag" else Photos(path, settings.imagery)
 
 
 def _recognise(text: str) -> tuple[str, Path]:

@@ -13,8 +13,9 @@ from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
+from crossview_ros.geometry.resampling import resample
 from crossview_ros.training.datasets.layout import Layout
-from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, resample, uniform_prior
+from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, uniform_prior
 
 MAP = "satellite_map_new.png"
 M_PER_PX = 0.09240351462361521

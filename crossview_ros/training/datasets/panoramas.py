@@ -31,10 +31,6 @@ def pinhole_camera(width: int, height: int, field_of_view_rad: float) -> Camera:
     return Camera(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
 
 
-def is_panorama(camera: Camera | None) -> bool:
-    return camera is not None and camera.model == "equirectangular" and camera.width / camera.fx > 0.99 * math.tau
-
-
 def with_unknown_heading(sample: Sample, rng: np.random.Generator) -> Sample:
     """Roll a level panorama by a random number of columns, so that its centre no longer gives the heading away."""
     width = sample.photo.shape[1]
@@ -50,8 +46,7 @@ def with_unknown_heading(sample: Sample, rng: np.random.Generator) -> Sample:
 def gnomonic(sample: Sample, camera: Camera, yaw_rad: float, pitch_rad: float, roll_rad: float) -> Sample:
     """What `camera` would see from the panorama's place, in a base frame turned left by `yaw_rad`."""
     assert sample.base_T_optical is not None
-    columns, rows = np.meshgrid(np.arange(camera.width), np.arange(camera.height))
-    uv = _panorama_uv(sample, camera, np.dstack([columns, rows]), yaw_rad, pitch_rad, roll_rad).astype(np.float32)
+    uv = _panorama_uv(sample, camera, camera.pixels(), yaw_rad, pitch_rad, roll_rad).astype(np.float32)
     uv[..., 1] = uv[..., 1].clip(0, sample.photo.shape[0] - 1)
     turn = Pose2(yaw_rad=yaw_rad)
     x, y = turn.inverse().apply(sample.base_T_optical[:2, 3])

@@ -10,14 +10,13 @@ import numpy as np
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.ground.view import VIEW_GRID
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.locating.queries import read_queries
+from crossview_ros.matching.interface import SearchWindow
 from crossview_ros.settings.imagery import ImagerySettings
-from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, random_prior, uniform_prior
+from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, aerial_around, half_side_m, random_prior
 
 MAX_SITE_M = 10_000.0
-PATCH_PX = 512
 
 
 class Photos(Dataset):
@@ -41,17 +40,13 @@ class Photos(Dataset):
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
         query = self._queries[index]
         truth = Pose2(self._xy[index, 0], self._xy[index, 1], query.yaw_rad)
-        prior = random_prior(truth, query.radius_m / uniform_prior(truth, 1.0, 0.0).radius_m, query.yaw_range_rad, rng)
+        prior = random_prior(truth, half_side_m(SearchWindow(truth, query.radius_m, 0.0)), query.yaw_range_rad, rng)
         # Photos may lie continents apart, so each reads the imagery in a frame of its own.
-        east_m, north_m = prior.centre.xy - truth.xy
-        frame = LocalFrame(query.latitude, query.longitude)
-        patch = _open(query.imagery).read(frame, Grid.around(east_m, north_m, VIEW_GRID.m_per_px, PATCH_PX))
-        if not patch.valid.any():
-            raise query.row.error(patch.problem or "the imagery does not cover this photo; check its position")
+        aerial, grid = aerial_around(_open(query.imagery), LocalFrame(query.latitude, query.longitude), np.zeros(2))
+        grid = Grid.around(truth.x, truth.y, grid.m_per_px, grid.width)
         seen = query.frame()
         camera, mount = (seen.camera, seen.base_T_optical) if query.camera else (None, None)
-        grid = Grid.around(prior.centre.x, prior.centre.y, VIEW_GRID.m_per_px, PATCH_PX)
-        return Sample(seen.rgb, camera, mount, patch.rgb * patch.valid[..., None], grid, truth, prior)
+        return Sample(seen.rgb, camera, mount, aerial, grid, truth, prior)
 
     def traversals(self) -> list[Traversal]:
         return [Traversal(list(range(len(self))))] if np.abs(self._xy).max() < MAX_SITE_M else []

@@ -5,15 +5,22 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 
+from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.ground.view import GroundView
+from crossview_ros.ground.view import VIEW_GRID, GroundView
+from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.matching.interface import RADIUS_SIGMAS, SearchWindow
+
+if TYPE_CHECKING:
+    from crossview_ros.geometry.local_frame import LocalFrame
+
+_PATCH_PX = 640  # room for any recipe's crop, turned and off-centre
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +54,10 @@ class Dataset(ABC):
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
         """All that the protocol leaves to chance is drawn from `rng`."""
 
+    def spread(self, limit: int | None) -> list[int]:
+        """At most `limit` indices, evenly over the whole: the first few would all be of one city."""
+        return np.linspace(0, len(self) - 1, min(limit or len(self), len(self))).round().astype(int).tolist()
+
     def traversals(self) -> list[Traversal]:
         """Empty unless all poses, in training and test alike, share one frame."""
         return []
@@ -57,27 +68,20 @@ def uniform_prior(centre: Pose2, half_side_m: float, yaw_range_rad: float) -> Se
     return SearchWindow(centre, RADIUS_SIGMAS * half_side_m / math.sqrt(3), yaw_range_rad)
 
 
+def half_side_m(prior: SearchWindow) -> float:
+    return prior.sigma_m * math.sqrt(3)
+
+
 def random_prior(truth: Pose2, half_side_m: float, yaw_range_rad: float, rng: np.random.Generator) -> SearchWindow:
     dx, dy, turn = rng.uniform(-1, 1, 3) * [half_side_m, half_side_m, yaw_range_rad]
     return uniform_prior(Pose2(truth.x + dx, truth.y + dy, truth.yaw_rad + turn), half_side_m, yaw_range_rad)
 
 
-def resample(rgb: np.ndarray, grid: Grid, target: Grid, source_T_target: Pose2 | None = None) -> np.ndarray:
-    """A raster on another grid, which may lie in a moved and turned frame. Black outside the source."""
-    corners_xy = target.to_xy(np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]))
-    origin, right, down = grid.to_uv((source_T_target or Pose2()).apply(corners_xy))
-    affine = np.column_stack([right - origin, down - origin, origin])
-    # Linear interpolation alone would alias when shrinking, so warp at a multiple of the size and average.
-    factor = max(1, round(target.m_per_px / grid.m_per_px))
-    affine = affine @ [[1 / factor, 0, (1 / factor - 1) / 2], [0, 1 / factor, (1 / factor - 1) / 2], [0, 0, 1]]
-    # OpenCV warps no source over 32767 px, and a crop spares it the rest of a large map.
-    size = np.array([target.width, target.height]) * factor
-    reach = np.array([[0, 0, 1], [size[0], 0, 1], [0, size[1], 1], [*size, 1]]) @ affine.T
-    left, top = np.maximum(reach.min(axis=0) - 1, 0).astype(int)
-    right, bottom = np.maximum(reach.max(axis=0) + 2, 0).astype(int)
-    part = rgb[top:bottom, left:right]
-    if not part.size:
-        return np.zeros((target.height, target.width, 3), np.uint8)
-    affine[:, 2] -= (left, top)
-    large = cv2.warpAffine(part, affine, tuple(size.tolist()), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
-    return cv2.resize(large, (target.width, target.height), interpolation=cv2.INTER_AREA)
+def aerial_around(imagery: ImagerySource, frame: LocalFrame, xy: np.ndarray) -> tuple[np.ndarray, Grid]:
+    grid = Grid.around(xy[0], xy[1], VIEW_GRID.m_per_px, _PATCH_PX)
+    patch = imagery.read(frame, grid)
+    if not patch.valid.any():
+        latitude, longitude = frame.to_lat_lon(xy)
+        why = patch.problem or "give --imagery that covers it"
+        raise CrossviewError(f"there is no imagery at {latitude:.5f}, {longitude:.5f}: {why}")
+    return patch.rgb * patch.valid[..., None], grid

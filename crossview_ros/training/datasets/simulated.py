@@ -19,18 +19,21 @@ from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, r
 KINDS = ("town", "suburb", "country", "car_park", "park")
 TRAINING_SEEDS, TEST_SEEDS = range(7_000_000, 7_000_010), range(8_000_000, 8_000_005)
 PRIOR_HALF_SIDE_M = 12.0
+YAW_RANGE_RAD = math.radians(10)
+FORWARD, PANORAMA = pinhole_camera(384, 256, math.pi / 2), panorama_camera(512, 256)
 MOUNT = mount(0.0, 0.0, 2.0, 0.0, 0.0, 0.0)
 WEAVE = np.array([0.5, 0.5, 0.05])  # about the lane: metres along and across it, and radians
 
 
 class Simulated(Dataset):
-    """Panoramas along the roads of several worlds. Training and test share no world."""
+    """Forward photos, or panoramas, along the roads of several worlds. Training and test share no world."""
 
+    VARIANTS = ("forward", "panorama", "known-heading", "one-site")
     aerial_m = 64.0
 
     def __init__(self, training: bool, variants: Collection[str] = ()) -> None:
         self._seeds = TRAINING_SEEDS if training else TEST_SEEDS
-        self._known_heading = "known-heading" in variants
+        self._variants = variants
 
     def __len__(self) -> int:
         return 100 * len(self._seeds)
@@ -38,8 +41,11 @@ class Simulated(Dataset):
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
         site = _site(self._seeds[index % len(self._seeds)])
         truth = site.pose(rng.uniform(0, site.length_m), rng)
-        sample = site.sample(truth, panorama_camera(512, 256), 0.0, rng)
-        return sample if self._known_heading else with_unknown_heading(sample, rng)
+        known_heading = "known-heading" in self._variants
+        if "forward" in self._variants or "panorama" not in self._variants:
+            return site.sample(truth, FORWARD, 0.0 if known_heading else YAW_RANGE_RAD, rng)
+        sample = site.sample(truth, PANORAMA, 0.0, rng)
+        return sample if known_heading else with_unknown_heading(sample, rng)
 
 
 class SimulatedSite(Dataset):
@@ -64,7 +70,7 @@ class SimulatedSite(Dataset):
         return len(self._poses)
 
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
-        return self._site.sample(self._poses[index], pinhole_camera(384, 256, math.pi / 2), math.radians(10), rng)
+        return self._site.sample(self._poses[index], FORWARD, YAW_RANGE_RAD, rng)
 
     def traversals(self) -> list[Traversal]:
         return self._traversals

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
-import cv2
 import numpy as np
 from torch import Tensor
 
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, wrap_rad
+from crossview_ros.geometry.resampling import resample
 from crossview_ros.ground.view import GroundView
 from crossview_ros.imagery.source import Patch
 from crossview_ros.matching.interface import MapMatcher, Matcher, Query, SearchWindow
@@ -38,9 +38,8 @@ class Trial:
     credit: str = ""
 
     def read(self, frame: LocalFrame, grid: Grid) -> Patch:
-        left, top = np.rint(self.grid.to_uv(grid.to_xy(np.zeros(2))))
-        rgba = cv2.warpAffine(self.rgba, np.array([[1, 0, -left], [0, 1, -top]]), (grid.width, grid.height))
-        return Patch(np.ascontiguousarray(rgba[..., :3]), rgba[..., 3] > 0)
+        rgba = resample(self.rgba, self.grid, grid)
+        return Patch(np.ascontiguousarray(rgba[..., :3]), rgba[..., 3] > 127)
 
     def close(self) -> None:
         """There is nothing to let go of."""

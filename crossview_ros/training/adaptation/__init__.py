@@ -1,0 +1,1 @@
+"""Learning from a drive that has no ground truth."""
