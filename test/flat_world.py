@@ -85,7 +85,7 @@ def true_view(map_T_base):
 
 
 def likeness(view, map_T_base, within_m=8.0):
-    """The correlation with the truth of what was seen from nearby. A shift of 0.1 m brings it down to about 0.9."""
+    """The correlation with the truth of what was seen from nearby."""
     near = view.range_m < within_m
     return np.corrcoef(view.rgb[near][:, 1], true_view(map_T_base)[near][:, 1])[0, 1]
 

@@ -22,8 +22,8 @@ TAIL = 4.0  # degrees of freedom of a track's error
 WRONG_PER_PX2 = 0.2 / 30**2
 NEARNESS_SIGMA = 0.3  # of something off the ground, in inverse camera heights
 HORIZON_SOFTNESS = 0.03
-ROUGHNESS = 0.01  # how far the ground leaves its plane under the robot's path
-ROUGHNESS_ASIDE = 0.05  # and how much further for each height to the side: camber, kerbs and verges
+ROUGHNESS = 0.004  # how far the ground leaves its plane under the robot's path
+ROUGHNESS_ASIDE = 0.07  # and how much further for each height to the side: camber, kerbs and verges
 PATH_HALF_WIDTH = 2.0
 STRETCHES = np.exp(np.linspace(-0.8, 0.8, 65))
 

@@ -71,7 +71,7 @@ def test_steps_of_exposure_are_evened_out():
     for index, (time_s, pose) in enumerate(arc(5, 0, 5, 12)):
         gain = 1.2 if index % 2 else 0.8
         mosaic.add(frame(time_s, pose, edit=lambda rgb, gain=gain: cv2.convertScaleAbs(rgb, alpha=gain)), pose)
-    assert likeness(mosaic.snapshot(pose), pose, within_m=5) > 0.96  # 0.75 when they are left
+    assert likeness(mosaic.snapshot(pose), pose, within_m=5) > 0.96
 
 
 def test_sway_does_not_mirror_a_low_panorama():

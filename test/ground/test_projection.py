@@ -57,7 +57,7 @@ def test_a_mark_lands_within_a_centimetre(size):
 def test_detail_finer_than_a_pixel_is_averaged_away():
     camera = PINHOLE.resized(1920, 1080)
     view = project(still(np.random.default_rng(0).integers(0, 256, (1080, 1920, 3), np.uint8), camera))
-    assert view.rgb[view.range_m < 6].std() < 5  # one sample a pixel would leave 50
+    assert view.rgb[view.range_m < 6].std() < 5
 
 
 def test_a_panorama_has_no_seam_and_no_hole():
