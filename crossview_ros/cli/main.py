@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -24,6 +26,9 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    # Importing torch makes millions of objects, which the collector would walk again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (CrossviewError, OSError) as error:

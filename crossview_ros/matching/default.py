@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING
@@ -66,6 +67,7 @@ class DefaultMatcher:
         self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network.eval().requires_grad_(False)
         self._samples, self._refine = settings.dropout_samples, refine
+        self.on_stage: Callable[[str], object] = lambda stage: None  # called as each ends, except in a CUDA graph
         self._exclusive: AbstractContextManager = nullcontext()
         self._update: Function = self._search
         if self.device.type == "cuda":
@@ -106,7 +108,9 @@ class DefaultMatcher:
     def _search(self, rgb: Tensor, range_m: Tensor, movable: Tensor, *rest: Tensor) -> Found:
         tokens, cells, fine, normal, yaws_rad, numbers, temperature = rest
         picture = ground_picture(self.encoder, _colours(rgb), range_m[None, None])
+        self.on_stage("encoder")
         ground = self.network.encode_ground(picture, movable[None, None], normal, tokens)
+        self.on_stage("attention and dropout")
         aerial = MapFeatures(tokens, cells, fine)
         return search(self.network, ground, aerial, yaws_rad, numbers, temperature, self._refine)
 

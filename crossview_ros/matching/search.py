@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from crossview_ros.model.correlation import correlate
-from crossview_ros.model.layout import CELL_M, HEADING_BINS
+from crossview_ros.model.layout import CELL_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
 
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
@@ -41,7 +41,10 @@ def search(
     refine: bool,
 ) -> Found:
     """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre."""
-    log_ratio = correlate(ground.cells[None], aerial.cells, yaws_rad[None])[0] / temperature
+    quarters = 4 if len(yaws_rad) == YAW_STEPS else 1
+    log_ratio = (
+        correlate(ground.cells[None], aerial.cells, yaws_rad.chunk(quarters)[0][None], quarters)[0] / temperature
+    )
     side = log_ratio.shape[-1]
     steps_m = (torch.arange(side, device=prior.device) - (side - 1) / 2) * CELL_M
     xy = torch.stack(torch.broadcast_tensors(steps_m, -steps_m[:, None]), -1).flatten(0, 1)

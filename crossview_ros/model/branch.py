@@ -72,17 +72,17 @@ class Branch(nn.Module):
         fine = self.to_fine(_pixels(picture).to(dtype, memory_format=torch.channels_last))
         cells = self.to_cells(fine)
         side = round(picture.patches.shape[1] ** 0.5)
-        pooled = F.adaptive_avg_pool2d(cells, side).flatten(2).transpose(1, 2)
+        pooled = _resized(F.avg_pool2d(cells, 2), side).flatten(2).transpose(1, 2)
         tokens = self.from_patches(picture.patches.to(dtype)) + self.from_cells(pooled)
         return 4 * self.gate(tokens), Detail(cells, fine)  # the two gates start at a half each
 
     def decode(self, tokens: Tensor, detail: Detail) -> Detail:
         """Unnormalised features for correlation and for refinement, each with a last channel of trust."""
         context = as_raster(self.from_tokens(tokens))
-        mixed = _per_pixel(self.norm, self.mix(_resized(context, detail.cells) + detail.cells))
+        mixed = _per_pixel(self.norm, self.mix(_resized(context, detail.cells.shape[-1]) + detail.cells))
         cells, hint = self.cell_head(mixed).split([CELL_CHANNELS + 1, _FINE_WIDTH], 1)
         hint = hint.contiguous(memory_format=torch.channels_last)
-        return Detail(cells, self.fine_head((_resized(hint, detail.fine) + detail.fine).relu()))
+        return Detail(cells, self.fine_head((_resized(hint, detail.fine.shape[-1]) + detail.fine).relu()))
 
 
 def as_raster(tokens: Tensor) -> Tensor:
@@ -97,9 +97,9 @@ def _per_pixel(layer: nn.Module, raster: Tensor) -> Tensor:
         return F.layer_norm(raster.permute(0, 2, 3, 1), weight.shape, weight, bias).permute(0, 3, 1, 2)
 
 
-def _resized(raster: Tensor, like: Tensor) -> Tensor:
+def _resized(raster: Tensor, side: int) -> Tensor:
     with torch.autocast(raster.device.type, enabled=False):  # which would do it in 32 bits
-        return F.interpolate(raster, like.shape[2:], mode="bilinear")
+        return F.interpolate(raster, (side, side), mode="bilinear")
 
 
 def _pixels(picture: Picture) -> Tensor:

@@ -104,7 +104,7 @@ class Network(nn.Module):
 
         tokens, detail = self.ground.encode(picture)
         tokens = (tokens + self.ground_places) * (keep * (seen > 0)).flatten(1)[..., None].to(tokens.dtype)
-        others = map_tokens.flatten(2).transpose(1, 2)
+        others = F.avg_pool2d(map_tokens, 2).flatten(2).transpose(1, 2)
         positions, other_positions = _positions(tokens), _positions(others)
         for index, layer in enumerate(self.self_attention):
             tokens = layer(tokens, positions)
@@ -116,11 +116,12 @@ class Network(nn.Module):
         trust = _trust(cells, known, keep)
         cells = torch.cat([_unit(cells[:, :-2]), 0.1 * cells[:, -2:-1].float()], 1)
         cells = cells * (cell_scale * trust * (trust.sum((2, 3), keepdim=True) + 1).rsqrt())
-        trust, index = _trust(fine, known, keep).flatten(2).topk(_POINTS, sorted=False)
-        descriptors = _unit(fine[:, :-1].flatten(2).gather(2, index.expand(-1, fine.shape[1] - 1, -1)))
+        trust, chosen = _trust(fine, known, keep).flatten(2).topk(_POINTS, sorted=False)
+        descriptors = _unit(fine[:, :-1].flatten(2).gather(2, chosen.expand(-1, fine.shape[1] - 1, -1)))
         descriptors = descriptors * (fine_scale * trust * (trust.sum(2, keepdim=True) + 1).rsqrt())
         side = fine.shape[-1]
-        points_m = torch.stack([index[:, 0] % side - (side - 1) / 2, (side - 1) / 2 - index[:, 0] // side], -1) * FINE_M
+        column, row = (at.float() - (side - 1) / 2 for at in (chosen[:, 0] % side, chosen[:, 0] // side))
+        points_m = torch.stack([column, -row], -1) * FINE_M
         return GroundFeatures(cells, points_m, descriptors, tokens.mean(1))
 
     def score_poses(

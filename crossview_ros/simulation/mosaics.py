@@ -91,7 +91,7 @@ def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Ten
     flat = dice.chance(0.1)  # a painted world keeps the network from relying on things that stand up
     terrain_m = (land.terrain_m * dice.uniform(0, 1.3) + hills_m) * (1 - flat)
     z_m = sample(terrain_m, x_m.transpose(1, 2), y_m.transpose(1, 2), half_m).transpose(1, 2)
-    z_m = z_m + rig.height_m * (0.11 * careless * dice.normal()).exp()
+    z_m = z_m + rig.height_m * (0.15 * careless * dice.normal()).exp()
     rays = source, bearing + of_frame(yaw_rad - believed_yaw), slope
     steps_m = torch.cat([torch.arange(1, 101, device=dice.device) / 4, 26 * 1.06 ** age.flatten()])
     hits = cast(terrain_m, land.solid_m * (1 - flat), half_m, torch.cat([x_m, y_m, z_m], 2)[..., 0], rays, steps_m, 512)

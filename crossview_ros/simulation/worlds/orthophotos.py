@@ -65,11 +65,11 @@ def raise_world(tile: Tile, seed: int, size_px: int) -> World:
     )
     count, labels = cv2.connectedComponents(buildings.view(np.uint8))
     numbers = world.rng.integers(REGIONS_PER_MATERIAL, size=count)
-    world.layers[Layer.REGION] = material * REGIONS_PER_MATERIAL + numbers[labels]
+    world.layers[Layer.REGION] = material * REGIONS_PER_MATERIAL + numbers.take(labels.astype(int))
     inside_trees_m = distance_m(~trees)
     canopy_m = np.minimum(3 + 2.5 * inside_trees_m, 11) * (1 + 0.2 * world.noise(4)) * trees
     thicket_m = np.clip(1.5 * (world.noise(1.0) + 0.8 * world.noise(25)), 0, 4) * (inside_trees_m > 0.8)
-    solid_m = np.where(buildings, world.rng.uniform(3, 12, count)[labels], thicket_m)
+    solid_m = np.where(buildings, world.rng.uniform(3, 12, count).take(labels.astype(int)), thicket_m)
     world.layers[Layer.CANOPY] = np.clip(canopy_m / HEIGHT_STEP_M, 0, 255)
     world.layers[Layer.SOLID] = solid_m / HEIGHT_STEP_M
     bank(world, np.minimum(distance_m(paved), 50), 0.4)

@@ -82,7 +82,7 @@ class World:
 
     def surface(self, where: np.ndarray, material: Material, colour: Colour) -> None:
         """Lay a material on a boolean mask or inside a polygon, clearing what stood there."""
-        values = dict.fromkeys((Layer.CANOPY, Layer.SOLID), 0.0) | {Layer.REGION: self.region(material)}
+        values: dict[int, float] = {Layer.CANOPY: 0, Layer.SOLID: 0, Layer.REGION: self.region(material)}
         for first in (Layer.GROUND, Layer.TOP):
             values |= {first + channel: value for channel, value in enumerate(np.clip(colour, 0, 255))}
         self._fill(where, values)

@@ -78,7 +78,7 @@ class DefaultRecipe:
     def losses(self, batch: tuple[Examples, Luck]) -> dict[str, Tensor]:
         examples, luck = batch
         if self._plan.tune_encoder:
-            aerial, ground = (view._replace(patches=self._encoder(view.rgb, view.known)) for view in examples[:2])  # type: ignore[attr-defined]
+            aerial, ground = (view._replace(patches=self._encoder(view.rgb, view.known)) for view in examples[:2])
             examples = examples._replace(aerial=aerial, ground=ground)
         return losses(self._network, examples, luck)
 

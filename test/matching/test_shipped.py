@@ -1,0 +1,57 @@
+"""The shipped weights, on simulated worlds that training never saw."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.poses import Pose2
+from crossview_ros.matching.interface import SearchWindow
+from crossview_ros.training.default.trials import trials
+
+
+@pytest.fixture(scope="module")
+def results(matcher, unseen):
+    return [(trial, trial.bind(matcher).match(trial.query)) for trial in trials(unseen, 50, 0, 0.3)]
+
+
+def test_it_finds_the_pose_and_knows_how_well(results):
+    matched = [(trial.error(match.map_T_base), match) for trial, match in results if trial.matched and match]
+    errors = np.array([error for error, _ in matched])
+    assert np.median(np.hypot(*errors[:, :2].T)) < 1.0  # the prior is 4.7 m off
+    assert np.median(abs(errors[:, 2])) < np.radians(1.5)
+    assert (
+        np.mean([error[:2] @ np.linalg.solve(m.covariance[:2, :2], error[:2]) < 5.991 for error, m in matched]) > 0.85
+    )
+
+
+def test_it_accepts_the_right_place_and_not_another(results):
+    for matched, low, high in ((True, 0.7, 1.0), (False, 0.0, 0.25)):
+        assert low <= np.mean([bool(m and m.accepted) for trial, m in results if trial.matched == matched]) <= high
+
+
+def test_a_query_repeats_exactly(matcher, results):
+    trial, match = results[0]
+    assert trial.bind(matcher).match(trial.query).map_T_base == match.map_T_base
+
+
+@pytest.mark.parametrize("centre_m", [(2.9, -2.7), (-3.3, 1.1)])
+def test_a_sharp_match_does_not_follow_its_window(matcher, results, centre_m):
+    trial, match = min(((t, m) for t, m in results if t.matched and m), key=lambda each: each[1].covariance.trace())
+    window = SearchWindow(Pose2(*(trial.truth.xy + centre_m), trial.truth.yaw_rad + 0.1), 9, 0.3)
+    moved = replace(trial, query=replace(trial.query, window=window))
+    assert np.linalg.norm(moved.bind(matcher).match(moved.query).map_T_base.xy - match.map_T_base.xy) < 0.25
+
+
+def test_nothing_is_matched_without_a_view_or_imagery(matcher, results):
+    trial = results[0][0]
+    blind = replace(trial.query.view, range_m=np.full_like(trial.query.view.range_m, np.inf))
+    assert trial.bind(matcher).match(replace(trial.query, view=blind)) is None
+    far = replace(trial, query=replace(trial.query, window=SearchWindow(Pose2(500, 0, 0), 5, 0.2)))
+    assert far.bind(matcher).match(far.query) is None
+
+
+def test_a_huge_search_is_refused(matcher, results):
+    with pytest.raises(CrossviewError, match="limit of 100 m"):
+        results[0][0].bind(matcher).prepare(SearchWindow(Pose2(), 5000, 0.2))
