@@ -52,8 +52,10 @@ class SmallDataset(Dataset):
 
 
 def tiny_recipe(name, data):
-    design = design_for(name, data, small=True)
-    design = replace(design, aerial_px=64, cells=design.cells // 2, photo_width=48, photo_height=32, layers=1)
+    aerial_px = 64 if name == "cross-attention" else 128  # eight tokens to a side
+    design = replace(
+        design_for(name, data, True), aerial_px=aerial_px, cells=8, photo_width=48, photo_height=32, layers=1
+    )
     return CrossViewRecipe(name, design, data, 4, 0, torch.device("cpu"))
 
 

@@ -35,7 +35,7 @@ def test_cross_attention_has_the_published_size():
     assert count == pytest.approx(27.1e6, rel=0.02)
 
 
-@pytest.mark.parametrize(("name", "steps"), [("cross-attention", 100), ("unconstrained", 400)])
+@pytest.mark.parametrize(("name", "steps"), [("cross-attention", 100), ("unconstrained", 300)])
 def test_a_cross_view_recipe_fits_a_small_set(tmp_path, name, steps):
     data = SmallDataset(3)
     if name == "unconstrained":
