@@ -66,12 +66,12 @@ class BodyFinder:
         ground = sure & (if_still > GROUND_RATIO * if_ground + GROUND_MARGIN * weight)
 
         bearings = (np.arctan2(rays[..., 1], rays[..., 0]) / math.tau % 1 * BEARINGS).astype(int) % BEARINGS
-        outline = np.full(BEARINGS, 2.0)
+        outline = np.full(BEARINGS, 2.0)  # nearer than anything can be
         np.minimum.at(outline, bearings[still], nearness[still])
         outline = cv2.morphologyEx(np.tile(outline, (1, 3)), cv2.MORPH_OPEN, np.ones((1, OUTLINE_GAP)))[0, BEARINGS:]
-        body = (self._found | (nearness >= outline[bearings])) & ~ground
-        self._found = body
-        body = cv2.dilate(cv2.morphologyEx(body.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7))), np.ones((5, 5))) > 0
+        self._found = (self._found | (nearness >= outline[bearings])) & ~ground
+        whole = cv2.morphologyEx(self._found.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7)))
+        body = cv2.dilate(whole, np.ones((5, 5))) > 0
         if np.mean(body != self._body) > (FIRST_CHANGE if self.mask is None else MIN_CHANGE):
             self._body, size = body, self._tracker.usable.shape[::-1]
             self.mask = cv2.resize(np.uint8(255) * ~body, size, interpolation=cv2.INTER_NEAREST) if body.any() else None

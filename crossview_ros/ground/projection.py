@@ -12,7 +12,7 @@ import numpy as np
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
-from crossview_ros.geometry.mounts import mount, mount_angles
+from crossview_ros.geometry.mounts import body_rotation, mount, mount_angles
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.ground.movable import NO_PRIORS, PixelPriors, default_prior
 from crossview_ros.ground.sampling import Sampler
@@ -81,7 +81,7 @@ class Projector:
     def lay(self, rgb: np.ndarray, base_T_optical: np.ndarray, grid: Grid, grid_T_base: Pose2) -> Footprint:
         """The image on the part of the grid that it can reach."""
         x, y = grid_T_base.apply(base_T_optical[:2, 3])
-        grid_R_optical = mount_rotation(base_T_optical, grid_T_base.yaw_rad)
+        grid_R_optical = body_rotation(yaw_rad=grid_T_base.yaw_rad) @ base_T_optical[:3, :3]
         height_m = float(base_T_optical[2, 3])
         corners = self._corner_rays @ grid_R_optical.T
         reach = corners[:, :2] * height_m / np.maximum(-corners[:, 2:], 1e-9)
@@ -150,11 +150,6 @@ def height_above_ground(base_T_optical: np.ndarray) -> float:
     if not (np.isfinite(base_T_optical).all() and height_m >= MIN_HEIGHT_M):
         raise CrossviewError(f"the camera's mount puts it {height_m:.2f} m above the ground; give its true height")
     return height_m
-
-
-def mount_rotation(base_T_optical: np.ndarray, yaw_rad: float) -> np.ndarray:
-    """The optical frame's rotation in the frame in which the base has this yaw."""
-    return Pose2(yaw_rad=yaw_rad).matrix() @ base_T_optical[:3, :3]
 
 
 def xy_from_uv(grid: Grid) -> np.ndarray:
