@@ -77,11 +77,15 @@ def session(drive, records):
         imagery = open_imagery(ImagerySettings(source=str(path)))
         with TileServer(imagery, max_zoom=19) as tiles, closing(Robot(domain_id)) as robot:
             mounts = to_ros(static_tf(drive.measurements))
+            # As on a robot, the camera's driver has DDS buffers of its own, which its images may fill.
+            camera = Robot(domain_id, "camera")
             for topic, kind in {
                 "/tf_static": type(mounts),
                 **{topic: type(each) for _, topic, each in records},
             }.items():
-                robot.advertise(topic, kind)
+                driver = camera if "image" in topic else robot
+                driver.advertise(topic, kind)
+                robot.publishers[topic] = driver.publishers[topic]
             robot.publish("/tf_static", mounts)
             parameters = [
                 *("-p", f"imagery.source:={tiles.xyz}"),

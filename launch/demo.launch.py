@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, ExecuteProcess, IncludeLaunchDescription
+from launch.actions import DeclareLaunchArgument, ExecuteProcess, IncludeLaunchDescription, LogInfo
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch_ros.substitutions import ExecutableInPackage
 
@@ -24,6 +24,7 @@ def generate_launch_description():
     return LaunchDescription(
         [
             DeclareLaunchArgument("rviz", default_value="true", description="Open RViz."),
+            LogInfo(msg="Simulating a drive, which takes about 20 s."),
             ExecuteProcess(cmd=[crossview, "simulate", "--out", folder.name], on_exit=localize),
         ]
     )

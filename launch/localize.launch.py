@@ -62,7 +62,9 @@ def nodes(context):
 
     actions = [ours("localizer", "crossview", [str(params_file), clock | imagery])]
     if given["bag"]:
-        actions.append(ours("bag_player", "bag_player", [{"bag": given["bag"]}]))
+        actions.append(
+            ours("bag_player", "bag_player", [str(params_file), {"bag": given["bag"], "use_sim_time": False}])
+        )
     if rviz:
         actions.append(
             Node(

@@ -37,11 +37,11 @@ def pose_of_edge(edge):
 
 
 class Robot:
-    def __init__(self, domain_id):
+    def __init__(self, domain_id, name="robot"):
         self.context = rclpy.Context()
         rclpy.init(args=[], context=self.context, domain_id=domain_id, signal_handler_options=SignalHandlerOptions.NO)
         self.executor = SingleThreadedExecutor(context=self.context)
-        self.node = self.add_node("robot")
+        self.node = self.add_node(name)
         self.publishers, self.heard = {}, defaultdict(list)
         self.listen("/diagnostics", DiagnosticArray)
 
@@ -70,8 +70,8 @@ class Robot:
 
         def matched(topic):
             offered = self.publishers[topic].qos_profile.reliability
-            others = [each for each in self.node.get_subscriptions_info_by_topic(topic) if each.node_name != "robot"]
-            return [each.qos_profile.reliability for each in others] == [offered]
+            its = [each for each in self.node.get_subscriptions_info_by_topic(topic) if each.node_name == "crossview"]
+            return [each.qos_profile.reliability for each in its] == [offered]
 
         self.wait(lambda: all(map(matched, topics or self.publishers)))
         self.spin(0.3)

@@ -8,8 +8,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from geometry_msgs.msg import Point, Pose, PoseWithCovariance
-from nav_msgs.msg import Odometry
 from rclpy.node import Node
 from tf2_msgs.msg import TFMessage
 
@@ -58,22 +56,18 @@ class Broadcaster:
     def is_echo(self, message: TFMessage) -> bool:
         return bool(message.transforms) and _signature(message) in self._sent
 
-    def observe(self, message: TFMessage) -> Odometry | None:
-        """Take note of another node's transforms, and return the one that moves the robot, as odometry."""
+    def observe(self, message: TFMessage) -> None:
+        """Take note of another node's transforms."""
         root, root_T_base = self._inputs.body
-        odometry = None
         for edge in message.transforms:
-            child, where = frame_name(edge.child_frame_id), edge.transform.translation
+            child = frame_name(edge.child_frame_id)
             if child == self._odom_frame:
                 self._rival_s = time.monotonic()
             elif child == root:
                 self._robot_odom_frame = frame_name(edge.header.frame_id)
                 with suppress(CrossviewError):  # `inputs` reports it
-                    odom_T_base = planar(matrix(where, edge.transform.rotation) @ root_T_base)
-                    self._robot_edges.append((stamp_ns(edge.header.stamp), odom_T_base))
-                    pose = Pose(position=Point(x=where.x, y=where.y, z=where.z), orientation=edge.transform.rotation)
-                    odometry = Odometry(header=edge.header, child_frame_id=root, pose=PoseWithCovariance(pose=pose))
-        return odometry
+                    odom_T_root = matrix(edge.transform.translation, edge.transform.rotation)
+                    self._robot_edges.append((stamp_ns(edge.header.stamp), planar(odom_T_root @ root_T_base)))
 
     def send(self, estimate: Estimate, robot_has_odometry: bool) -> None:
         if not self._publisher or not self._has_room():

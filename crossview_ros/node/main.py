@@ -19,8 +19,6 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.node.parameters import read_settings
 from crossview_ros.settings.redaction import redact
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
 
 def localizer() -> None:
     _run("crossview", _localize)
@@ -63,8 +61,7 @@ class RosLog(logging.Handler):
 
 
 def _run(name: str, work: Callable[[Node], None]) -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+    _on_stop_signal(_interrupt)
     try:
         # rclpy's own handlers would shut the context down under the threads that still publish.
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
@@ -90,10 +87,19 @@ def _run(name: str, work: Callable[[Node], None]) -> None:
     os._exit(status)
 
 
+def _on_stop_signal(action: Callable[[], None]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: action())
+
+
+def _interrupt() -> None:
+    _on_stop_signal(lambda: None)  # Ctrl-C may come twice: from the terminal, and from `ros2 launch`
+    raise KeyboardInterrupt
+
+
 def _spin(node: Node) -> None:
     stop = threading.Event()
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: stop.set())
+    _on_stop_signal(stop.set)  # an exception in the middle of rclpy's C code would come out as another
     executor = SingleThreadedExecutor()
     executor.add_node(node)
     while not stop.is_set():

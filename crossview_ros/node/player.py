@@ -7,6 +7,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from rcl_interfaces.msg import ParameterDescriptor
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 def play(node: Node) -> None:
     path, rate, loop, map_frame = (
         node.declare_parameter(name, default, ParameterDescriptor(dynamic_typing=True)).value
-        for name, default in (("bag", ""), ("rate", 1.0), ("loop", False), ("map_frame", "map"))
+        for name, default in (("bag", ""), ("rate", 1.0), ("loop", False), ("output.map_frame", "map"))
     )
     if not path or not isinstance(rate, int | float) or not rate > 0:
         raise CrossviewError("give the bag as -p bag:=PATH, and a rate above 0")
@@ -81,7 +82,9 @@ class Player:
             yield topic, bytes(data)
 
     def _transforms(self, topic: str, data: bytes) -> TFMessage:
-        edges = deserialize_message(data, TFMessage).transforms
+        edges = []
+        with suppress(RuntimeError):  # a corrupt message is dropped, as DDS drops those on the other topics
+            edges = deserialize_message(data, TFMessage).transforms
         edges = [edge for edge in edges if frame_name(edge.header.frame_id) != self._map_frame]
         if is_static(topic):  # a late subscriber gets only the last message, so that holds them all
             self._static |= {edge.child_frame_id: edge for edge in edges}

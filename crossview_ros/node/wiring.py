@@ -165,9 +165,10 @@ class Wiring:
         if self._broadcaster.is_echo(message):
             return
         self._inputs.tf(message, static=False)
-        odometry = self._broadcaster.observe(message)
-        if odometry and not (self.expects_odometry or self._inlets["odom"].ever_heard or self._odometry_is_tf):
+        self._broadcaster.observe(message)
+        has_topic = not self._odometry_is_tf and (self.expects_odometry or self._inlets["odom"].ever_heard)
+        if not has_topic and (odometry := self._inputs.tf_odometry(message, "/tf")):
+            if not self._odometry_is_tf:
+                log.info("taking odometry from the frame %s in TF", self._inputs.odom_frame)
             self._odometry_is_tf = True
-            log.info("taking odometry from TF, %s → %s", odometry.header.frame_id, odometry.child_frame_id)
-        if odometry and self._odometry_is_tf:
-            self._take(self._inputs.odometry(odometry, "/tf"))
+            self._take(odometry)
