@@ -39,13 +39,13 @@ def resolve_settings(config: Path | None, overrides: list[str] | None, imagery: 
     """The defaults, then the file, then `--set`, then `--imagery`."""
     from crossview_ros.settings.files import read_settings_file
     from crossview_ros.settings.loading import build_settings
-    from crossview_ros.settings.redaction import redact
+    from crossview_ros.settings.redaction import redact_value
 
     values = read_settings_file(config) if config else {}
     for override in overrides or []:
         key, equals, value = override.partition("=")
         if not equals:
-            raise CrossviewError(f"--set takes KEY=VALUE, such as robot.camera_height_m=1.2, not {redact(override)!r}")
+            raise CrossviewError(f"--set takes KEY=VALUE, such as model.device=cpu, not {redact_value(override)!r}")
         values[key.strip().removesuffix(":")] = value  # ROS users type key:=value
     if imagery is not None:
         if not imagery.strip():  # an unset shell variable must not send the robot's position to a provider

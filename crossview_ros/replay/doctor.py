@@ -34,7 +34,7 @@ from crossview_ros.replay.recording import check_coverage
 from crossview_ros.replay.result import Track
 from crossview_ros.settings import Settings
 from crossview_ros.settings.model import ModelSettings
-from crossview_ros.settings.redaction import redact
+from crossview_ros.settings.redaction import redact_value
 
 # The localizer mends a mount that is off by less.
 MAX_HEIGHT_ERROR, MAX_ANGLE_ERROR_DEG = 0.15, 2.5
@@ -119,7 +119,7 @@ class Examination:
         if problem := next((patch.problem for patch in patches if patch.problem), ""):
             return Finding(Level.FAULT, "imagery", problem)
         share = np.mean([patch.valid.mean() for patch in patches])
-        text = f"{redact(source)} covers {share:.0%} of the ground around this stretch"
+        text = f"{redact_value(source)} covers {share:.0%} of the ground around this stretch"
         if share and all(patch.rgb[patch.valid].std(axis=0).max() < 2 for patch in patches if patch.valid.any()):
             return Finding(Level.FAULT, "imagery", f"{text}, but is blank there; choose another source")
         return Finding(Level.OK if share > 0.8 else Level.WARNING, "imagery", text)

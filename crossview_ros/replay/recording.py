@@ -17,7 +17,7 @@ from crossview_ros.messages.inputs import Inputs
 from crossview_ros.messages.playback import Record, convert, records, valid_fixes
 from crossview_ros.messages.topics import Topics
 from crossview_ros.settings import Settings
-from crossview_ros.settings.redaction import redact
+from crossview_ros.settings.redaction import redact_value
 
 PROBE_M = 60.0  # what a camera could see from anywhere within a fix's error
 
@@ -78,7 +78,7 @@ def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) ->
         raise CrossviewError(NO_PRESET)
     if first:
         raise CrossviewError(
-            f"the imagery {redact(source)} covers none of the drive, which starts at {first.latitude:.5f}, "
+            f"the imagery {redact_value(source)} covers none of the drive, which starts at {first.latitude:.5f}, "
             f"{first.longitude:.5f}; give --imagery of that place, or check its georeference"
         )
     return ""

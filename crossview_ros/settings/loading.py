@@ -12,7 +12,7 @@ from typing import Any
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.settings import Settings
-from crossview_ros.settings.redaction import redact
+from crossview_ros.settings.redaction import redact, redact_value
 
 VERSION = 1
 ROS_OWN = ("use_sim_time", "qos_overrides", "start_type_description_service")
@@ -44,11 +44,11 @@ class Spec:
         try:
             parsed = self._parse(value)
         except (ValueError, KeyError):
-            raise CrossviewError(f"{self.key} must be {EXPECTED[self.kind]}, not {redact(repr(value))}") from None
+            raise CrossviewError(f"{self.key} must be {EXPECTED[self.kind]}, not {_shown(value)}") from None
         if self.limits and not self.limits[0] <= parsed <= self.limits[1]:
             raise CrossviewError(f"{self.key} must be from {self.limits[0]:g} to {self.limits[1]:g}, not {parsed:g}")
         if self.choices and parsed not in self.choices:
-            raise CrossviewError(f"{self.key} must be one of {', '.join(self.choices)}, not {redact(repr(value))}")
+            raise CrossviewError(f"{self.key} must be one of {', '.join(self.choices)}, not {_shown(value)}")
         return parsed
 
     def _parse(self, value: object) -> Any:
@@ -89,7 +89,7 @@ def build_settings(values: Mapping[str, object]) -> Settings:
         if key == "version" or key.partition(".")[0] in ROS_OWN:
             continue
         if key not in SPECS:
-            raise CrossviewError(f"unknown setting {redact(key)!r}; {_suggestion(key)}")
+            raise CrossviewError(f"unknown setting {_shown(key)}; {_suggestion(key)}")
         group, _, name = key.partition(".")
         checked[group][name] = SPECS[key].check(value)
     return Settings(**{name: group(**checked[name]) for name, group in GROUPS.items()})
@@ -101,6 +101,10 @@ def flatten(settings: Settings) -> dict[str, Any]:
         for name, group in GROUPS.items()
         for field in fields(group)
     }
+
+
+def _shown(value: object) -> str:
+    return repr(redact_value(value)) if isinstance(value, str) else redact(repr(value))
 
 
 def _suggestion(key: str) -> str:

@@ -11,3 +11,8 @@ PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=[^&\s]*")  # of a URL typed with a s
 def redact(text: str) -> str:
     """Cut every URL down to its host: a key may sit in the user name, the path or the query."""
     return PARAMETER.sub(r"\1=…", URL.sub(r"\g<scheme>\g<host>/…", text))
+
+
+def redact_value(value: str) -> str:
+    """The same for one setting, in which a URL runs to the end, spaces and all."""
+    return redact(re.sub(r"\s", "%20", value) if URL.match(value) else value)

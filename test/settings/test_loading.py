@@ -104,7 +104,7 @@ def test_saved_settings_load_again(tmp_path):
     "url",
     ["https://tiles.test/{z}/{x}/{y}?key=SECRET", "https://tiles.test/SECRET/{z}/{x}/{y}", "https://me:SECRET@tiles.test/wms",
      "https://tiles.test/wms?layers=a b&token=SECRET", "tiles.test/{z}/{x}/{y}?key=SECRET",
-     "https://tiles.test:SECRET/x@tiles.test/wms"],
+     "https://tiles.test:SECRET/x@tiles.test/wms", "https://tiles.test/my layer/SECRET/{z}"],
 )  # fmt: skip
 def test_a_key_reaches_neither_saved_settings_nor_messages(tmp_path, url):
     save_settings(build_settings({"imagery.source": url}), tmp_path / "saved.yaml")
