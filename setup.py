@@ -32,7 +32,6 @@ setup(
         "httpx>=0.26",
         "huggingface_hub>=0.24",
         "jinja2>=3.0",
-        "matplotlib>=3.8.4",
         "numpy>=1.26",
         # OpenCV 5 would bring NumPy 2, under which JetPack 6's torch cannot take arrays.
         "numpy<2; python_version == '3.10' and platform_machine == 'aarch64'",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -33,6 +34,7 @@ def _localize(node: Node) -> None:
     from crossview_ros.node.live import LiveLocalizer  # after the settings, so that a typing error shows at once
 
     with closing(LiveLocalizer(node, settings)):
+        gc.freeze()  # or a full collection would walk all of torch's objects, and hold up a pose for it
         _spin(node)
 
 

@@ -41,6 +41,7 @@ class Worker:
         self._thread.join(0.5)
 
     def _work(self) -> None:
+        logged = ""
         while job := self._next():
             try:
                 job()
@@ -48,9 +49,9 @@ class Worker:
             except Exception as error:  # the robot must keep its pose, from GNSS and odometry if need be
                 expected = isinstance(error, CrossviewError)
                 problem = str(error) if expected else f"{self._thread.name} failed: {error!r}"
-                if problem != self.problem:
+                if problem != logged:
                     log.error("%s", problem, exc_info=not expected)
-                self.problem = problem
+                self.problem = logged = problem
 
     def _next(self) -> Callable[[], object] | None:
         with self._changed:
