@@ -31,6 +31,7 @@ def uncompressed(time_s, topic, message):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--raw", action="store_true", help="send bgr8 images instead of JPEG")
+    parser.add_argument("--rviz", action="store_true", help="subscribe to every output")
     parser.add_argument("--laps", type=int, default=6)
     parser.add_argument("--length-m", type=float, default=100.0)
     options = parser.parse_args()
@@ -48,6 +49,8 @@ def main():
 
     with live_node.session(drive, records) as session:
         session.robot.listen("/crossview/odometry", Odometry, keep=answered)
+        if options.rviz:
+            session.watch_like_rviz()
         start_s, start_cpu_s = time.monotonic(), session.cpu_s()
         for _ in range(options.laps):
             session.play(records, sending)
@@ -59,6 +62,7 @@ def main():
             "images": options.laps * sum("image" in topic for _, topic, _ in records),
             "odometry_answered": round(len(delays_ms) / (options.laps * len(drive.stamps_ns)), 3),
             "odometry_delay_p99_ms": round(np.percentile(delays_ms, 99), 1),
+            "odometry_delay_max_ms": round(max(delays_ms), 1),
             "peak_memory_mb": round(session.memory_mb("VmHWM")),
             "cores": round(cores, 2),
             "last_errors_m": errors_m,

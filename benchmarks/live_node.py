@@ -22,6 +22,7 @@ from tile_server import TileServer
 from crossview_ros.imagery.files import write_geotiff
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.messages.fields import stamp_ns
+from crossview_ros.node.inlet import message_class, published_topics
 from crossview_ros.settings.imagery import ImagerySettings
 from crossview_ros.simulation.drive import DEFAULT_RIG, simulate_drive
 from crossview_ros.simulation.recording import messages_of, static_tf
@@ -56,6 +57,13 @@ class Session:
         self.robot.spin(0.3)
         if self.process.poll() is not None:
             sys.exit("the node has died")
+
+    def watch_like_rviz(self):
+        viewer = Robot(self.robot.context.get_domain_id(), "viewer")
+        for topic, kind in published_topics(self.robot.node).items():
+            if topic.startswith("/crossview/"):
+                viewer.listen(topic, message_class(kind), 1)  # never spun, so only the newest is held
+        self._viewer = viewer
 
     def error_m(self):
         return math.dist(pose_of(self.pose).xy, self.drive.pose_at(stamp_ns(self.pose.header.stamp)).xy)

@@ -16,12 +16,8 @@ import live_node  # first, as it sets up ROS
 
 # isort: split
 import numpy as np
-from nav_msgs.msg import OccupancyGrid, Path
-from sensor_msgs.msg import Image
-from visualization_msgs.msg import MarkerArray
 
 SHARES = {"dropped": 0.05, "late": 0.05, "corrupt": 0.02, "clean": 0.88}
-VIEWS = {"imagery": MarkerArray, "likelihood": OccupancyGrid, "debug_image": Image, "path": Path}
 MAX_GROWTH_MB = 30.0
 
 
@@ -58,8 +54,7 @@ def main():
     drive, records = live_node.record(320, 180, length_m=150.0, speed_m_s=3.0, frame_rate_hz=4.0)
     rng, counts, laps = np.random.default_rng(0), Counter(), []
     with live_node.session(drive, records) as session:
-        for name, kind in VIEWS.items():
-            session.robot.listen(f"/crossview/{name}", kind, 1, keep=lambda _: None)
+        session.watch_like_rviz()
         end_s = time.monotonic() + 60 * minutes
         while time.monotonic() < end_s:
             session.tiles.fail(str(rng.choice(["500", "429", "reset", "truncated"])), times=3)

@@ -65,7 +65,7 @@ class Robot:
     def publish(self, topic, message):
         self.publishers[topic].publish(message)
 
-    def connect(self, *topics):
+    def connect(self):
         """Wait until the node listens to each topic with its publisher's QoS."""
 
         def matched(topic):
@@ -73,7 +73,7 @@ class Robot:
             its = [each for each in self.node.get_subscriptions_info_by_topic(topic) if each.node_name == "crossview"]
             return [each.qos_profile.reliability for each in its] == [offered]
 
-        self.wait(lambda: all(map(matched, topics or self.publishers)))
+        self.wait(lambda: all(map(matched, self.publishers)))
         self.spin(0.3)
 
     def spin(self, seconds, until=lambda: False):
@@ -81,6 +81,11 @@ class Robot:
         while not until() and (left_s := end_s - time.monotonic()) > 0:
             self.executor.spin_once(timeout_sec=min(left_s, 0.05))
         return until()
+
+    def drain(self, rounds=200):
+        """Counted, not timed, so that a slow machine takes in as much."""
+        for _ in range(rounds):
+            self.executor.spin_once(timeout_sec=0.001)
 
     def wait(self, until):
         assert self.spin(PATIENCE_S, until), f"gave up waiting; the node says: {self.status}"

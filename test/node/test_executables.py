@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -101,8 +102,8 @@ def test_parameters_are_described_with_no_key_and_sigterm_ends_a_hanging_downloa
             assert described["model.dropout_samples"].integer_range[0].to_value == 32
             shown, sigma = ask(GetParameters, "get_parameters", ["imagery.source", "fusion.gnss_sigma_m"]).values
             assert (shown.string_value, sigma.double_value) == (f"{tiles.url}/…", 7.0)
-            for second in range(1, 5):
-                robot.publish("/fix", to_ros(MAKE.nav_sat_fix(second * 10**9, "base_link", 47.0, 19.0, 0.0, np.eye(3))))
+            fixes = (MAKE.nav_sat_fix(ns, "base_link", 47.0, 19.0, 0.0, np.eye(3)) for ns in count(10**9, 10**9))
+            robot.node.create_timer(0.1, lambda: robot.publish("/fix", to_ros(next(fixes))))
             robot.wait(lambda: tiles.requests)
             node.send_signal(signal.SIGTERM)
             assert node.wait(30) == 0
@@ -113,16 +114,16 @@ def test_the_player_loses_no_message_and_leaves_map_to_odom_to_the_node(start, r
     with start("bag_player", "-p", f"bag:={bag}", "-r", "fix:=/gps/fix", "-r", "image:=/cam/image") as player:
         robot.listen("/clock", Clock)
         robot.listen("/tf", TFMessage)
+        robot.listen("/tf_static", TFMessage, LATCHED)
+        robot.wait(lambda: all(map(robot.node.count_publishers, ("/clock", "/tf", "/tf_static"))))
         robot.listen("/gps/fix", NavSatFix)
         robot.listen("/cam/image/compressed", CompressedImage)
-        robot.wait(lambda: len(robot.heard["/cam/image/compressed"]) > 1)
-        robot.listen("/tf_static", TFMessage, LATCHED)
         robot.wait(lambda: player.poll() is not None)
-        robot.spin(0.2)
+        robot.drain()
     assert player.returncode == 0
     assert [len(robot.heard[topic]) for topic in ("/gps/fix", "/cam/image/compressed", "/tf")] == [10, 10, 10]
     assert {edge.header.frame_id for message in robot.heard["/tf"] for edge in message.transforms} == {"odom"}
-    assert [edge.child_frame_id for edge in robot.heard["/tf_static"][0].transforms] == ["camera", "gps"]
+    assert [edge.child_frame_id for edge in robot.heard["/tf_static"][-1].transforms] == ["camera", "gps"]
     assert [stamp_ns(tick.clock) for tick in robot.heard["/clock"]] == list(range(10**9, 1_900_000_001, 20_000_000))
 
 

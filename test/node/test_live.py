@@ -94,12 +94,11 @@ def message_for(topic, time_ns, along_m):
 
 def drive(robot, steps=range(40), start_ns=START_NS, change=lambda topic, message: None):
     for step in steps:
-        for topic in [topic for topic in robot.publishers if topic != "/tf_static"]:
+        for topic in [topic for topic in robot.publishers if topic not in ("/tf_static", "/initialpose")]:
             message = message_for(topic, start_ns + step * STEP_NS, step * 0.2)
             change(topic, message)
             robot.publish(topic, message)
-        for _ in range(20):  # counted, not timed, so that a slow machine takes in as much
-            robot.executor.spin_once(timeout_sec=0.001)
+        robot.drain(20)
     return start_ns + steps[-1] * STEP_NS
 
 
@@ -113,7 +112,7 @@ def assert_arrived(pose, along_m=7.8):
 
 
 def last_edges(robot):
-    robot.spin(0.3)
+    robot.drain()
     return {(edge.header.frame_id, edge.child_frame_id): pose_of_edge(edge) for edge in robot.heard["edges"]}
 
 
@@ -211,7 +210,7 @@ def test_invalid_fixes_set_no_datum_and_a_standing_start_has_no_heading(robot, s
             message.pose.pose.position.x = 0.0
 
     drive(robot, range(10), change=lambda *both: (standing(*both), invalid(*both)))
-    robot.spin(0.3)
+    robot.drain()
     assert not robot.heard["datum"] + robot.heard["pose"]
     pose = pose_at(robot, drive(robot, range(10, 30), change=standing))
     assert pose.pose.covariance[35] > 1.0
@@ -243,15 +242,15 @@ def test_the_reset_service_forgets_the_drive(robot, start):
 
 def test_an_initial_pose_in_a_fixed_datum_needs_no_gnss_and_a_second_is_announced(robot, start, caplog):
     start(["/odom"], fusion__datum="[47.0, 19.0]")
-    clicks = robot.node.create_publisher(PoseWithCovarianceStamped, "/initialpose", 1)
-    robot.spin(0.6)
+    robot.advertise("/initialpose", PoseWithCovarianceStamped)
+    robot.connect()
     for x, steps in ((30.0, range(10, 20)), (80.0, range(30, 40))):
         pose_ns = drive(robot, range(steps[0] - 10, steps[0]))
-        robot.spin(0.2)
+        robot.drain()
         click = PoseWithCovarianceStamped(header=MAKE.header(pose_ns))
         click.pose.pose.position.x = x
-        clicks.publish(click)
-        robot.spin(0.2)
+        robot.publish("/initialpose", click)
+        robot.drain()
         assert pose_of(pose_at(robot, drive(robot, steps))).x == pytest.approx(x + 2.0, abs=0.1)
     robot.wait(lambda: robot.values["relocks"] == "1")
     assert "relocked" in caplog.text
@@ -270,9 +269,7 @@ def test_with_no_odometry_both_edges_are_sent_above_the_footprint(robot, start):
 
 @pytest.mark.parametrize("topics", [("/tf", "/fix"), ("/tf", "/fix", "/odom")], ids=["TF alone", "TF and other wheels"])
 def test_map_to_base_in_tf_is_our_pose_whatever_the_robots_own_odom(robot, start, topics):
-    start(topics, connect=False)
-    robot.connect("/fix", "/tf_static", *topics[2:])
-    robot.spin(0.6)
+    start(topics)
     assert_arrived(pose_of(pose_at(robot, drive(robot))))
     edges = last_edges(robot)
     assert_arrived(edges["map", "odom"] @ edges["odom", "base_footprint"] @ Pose2(0.5))
