@@ -50,12 +50,12 @@ class Canvas:
 
     def heat(self, values: np.ndarray, grid: Grid) -> None:
         smooth = self._warp(values, grid, Pose2(), cv2.BORDER_CONSTANT)
-        alpha = np.minimum(1.3 * smooth, 0.75)
+        alpha = np.minimum(smooth, 0.6)
         self.rgb = cv2.blendLinear(colour_map(0.3 + 0.65 * smooth), self.rgb, alpha, 1 - alpha)
 
     def line(self, xy: np.ndarray, colour: Colour, thickness: int = 2) -> None:
-        """With a dark edge, as imagery comes in every colour."""
-        for shade, width in ((BACKGROUND, thickness + 1), (colour, thickness)):
+        """A thick line gets a dark edge, as imagery comes in every colour. A thin one would drown in it."""
+        for shade, width in [(BACKGROUND, thickness + 1)] * (thickness > 1) + [(colour, thickness)]:
             cv2.polylines(self.rgb, [self._points(xy)], False, shade, width, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def dashed_circle(self, centre_xy: np.ndarray, radius_m: float, colour: Colour) -> None:
@@ -65,7 +65,7 @@ class Canvas:
 
     def cross(self, xy: np.ndarray, colour: Colour) -> None:
         for arm in np.eye(2) * 5 * self.grid.m_per_px:
-            self.line(np.array([xy - arm, xy + arm]), colour, 1)
+            self.line(np.array([xy - arm, xy + arm]), colour)
 
     def arrow(self, pose: Pose2, colour: Colour) -> None:
         points = [self._points(pose.apply(_ARROW_PX * self.grid.m_per_px))]

@@ -34,7 +34,7 @@ class Axis:
         high = max((values.max() for values in known if len(values)), default=1.0)
         low = min((np.median(values) / 2 for values in known if len(values)), default=0.1)
         low = 10.0 ** math.floor(math.log10(max(low, 1e-3)))
-        return Axis(low, max(10.0 ** math.ceil(math.log10(high)), 10 * low), logarithmic=True)
+        return Axis(low, max(1.3 * float(high), 10 * low), logarithmic=True)
 
     def share(self, values: np.ndarray) -> np.ndarray:
         """From 0 at the low end to 1 at the high end."""
@@ -46,7 +46,7 @@ class Axis:
     def ticks(self, most: int) -> list[tuple[float, float]]:
         """Round values, each with its share."""
         if self.logarithmic:
-            powers = np.arange(round(math.log10(self.low)), round(math.log10(self.high)) + 1)
+            powers = np.arange(round(math.log10(self.low)), math.floor(math.log10(self.high) + 1e-9) + 1)
             values = 10.0 ** powers[:: math.ceil(len(powers) / (most + 2))]
         else:
             step = round_step(2.5 * (self.high - self.low) / most)

@@ -23,6 +23,7 @@ from crossview_ros.settings.redaction import redact
 
 _MAX_WARNINGS = 20
 _MAX_CHANGES = 200
+_SAME_VIEW_NS = 2 * 10**9  # matches this close together make the same picture
 
 
 def write_report(result: ReplayResult, imagery: ImagerySource, path: Path) -> None:
@@ -80,10 +81,11 @@ def _headline(figures: dict[str, Any], timeline: Timeline, track_map: TrackMap) 
     """The label, the value and a detail of each figure at the top. They are those of metrics.json."""
     tiles = []
     if ours := figures.get("errors"):
-        for label, errors in (("Corrected RMSE", ours), ("GNSS RMSE", figures["gnss_errors"])):
-            if errors:
-                detail = f"at worst {errors['max_m']:.2f} m"
-                tiles.append((label, f"{errors['rmse_m']:.2f} m", detail))
+        locked, worst = figures["errors_while_tracking"], "at worst {max_m:.2f} m"
+        detail = f"{locked['rmse_m']:.2f} m tracking" if locked else worst.format(**ours)
+        tiles.append(("Corrected RMSE", f"{ours['rmse_m']:.2f} m", detail))
+        if gnss := figures["gnss_errors"]:
+            tiles.append(("GNSS RMSE", f"{gnss['rmse_m']:.2f} m", worst.format(**gnss)))
         if ours["yaw_median_deg"] is not None:
             tiles.append(("Heading error", f"{ours['yaw_median_deg']:.2f}°", "median"))
         tiles.append(
@@ -111,7 +113,9 @@ def _cards(
     matches: Sequence[Match], result: ReplayResult, timeline: Timeline, imagery: ImagerySource
 ) -> list[tuple[str, str]]:
     cards = []
-    for match in matches:
+    for rank, match in enumerate(matches):
+        if any(abs(match.query.stamp_ns - other.query.stamp_ns) < _SAME_VIEW_NS for other in matches[:rank]):
+            continue
         stamps_ns, grid = np.array([match.query.stamp_ns]), match_grid(match.query.window)
         caption = f"At {timeline.seconds(stamps_ns)[0]:.1f} s"
         if result.truth and np.isfinite(truth_xy := result.truth.at(stamps_ns).xy[0]).all():

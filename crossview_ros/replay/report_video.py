@@ -46,7 +46,7 @@ class Follower:
             canvas.heat(heat(match), match.scores.grid)
         if step.fix:
             self._fixes.append(step.local_frame.to_xy(step.fix.latitude, step.fix.longitude))
-            canvas.line(np.array(self._fixes), GNSS, 1)
+            canvas.line(np.array(self._fixes), GNSS)
             canvas.cross(self._fixes[-1], GNSS)
         self._poses.append(pose.xy)
         canvas.line(np.array(self._poses), ESTIMATE)
