@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Located:
 
 def locate_photos(
     queries: Sequence[PhotoQuery], matcher: Matcher, priors: PixelPriors = NO_PRIORS, draw: bool = False
-) -> Iterator[Located]:
+) -> Generator[Located, None, None]:
     """One result a query, neighbours together.
 
     While one photo is matched, the next and its imagery are read, and no more: memory does not grow with their number.

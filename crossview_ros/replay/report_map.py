@@ -87,7 +87,7 @@ def _along_track(overview: Patch, grid: Grid, xy: np.ndarray, frame: LocalFrame,
             cv2.resize(a.astype(np.uint8), (side, side), interpolation=cv2.INTER_AREA) for a in (sharp.rgb, sharp.valid)
         )
         rgb[v : v + side, u : u + side][known > 0] = colour[known > 0]
-        valid[v : v + side, u : u + side] |= known
+        valid[v : v + side, u : u + side][known > 0] = 1
     whole = np.s_[: grid.height, : grid.width]
     return Patch(rgb[whole], valid[whole] > 0, overview.problem)
 
