@@ -60,7 +60,8 @@ class LiveLocalizer:
         self._views = Views(node, self._outputs, self._imagery)
         self._status = Status(node, self._outputs)
 
-        self._frames, self._matching, self._mapping = Worker("images"), Worker("matching"), Worker("imagery")
+        self._frames, self._matching = Worker("images"), Worker("matching")
+        self._mapping = Worker("imagery", background=True)
         self._finished: deque[Callable[[], None]] = deque()
         self._wake = node.create_guard_condition(self._run_finished)
         self._frame: LocalFrame | None = None

@@ -55,7 +55,7 @@ class Views:
         self._likelihood = node.create_publisher(OccupancyGrid, "~/likelihood", 1)
         self._debug_image = node.create_publisher(Image, "~/debug_image", 1)
         # Apart, so that a silent tile server holds up only what needs it.
-        self._drawing, self._reading = Worker("drawing"), Worker("drawing imagery")
+        self._drawing, self._reading = Worker("drawing", background=True), Worker("drawing imagery", background=True)
         self._shown: tuple[LocalFrame, Pose2, float] | None = None  # and when to read it again
         self._serial = 0
 

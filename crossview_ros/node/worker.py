@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 from collections.abc import Callable
 
 from crossview_ros.errors import CrossviewError
 
+BACKGROUND_NICENESS = 5  # gives way to a match, yet is not starved while it holds the interpreter's lock
 log = logging.getLogger(__name__)
 
 
 class Worker:
     """A thread with no queue to fall behind on: of the jobs that wait under one key, only the newest is done."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, background: bool = False) -> None:
         self.problem = ""  # why the last job failed
         self.skipped = 0
         self._jobs: dict[str, Callable[[], object]] = {}
         self._changed = threading.Condition()
         self._closed = False
-        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+        self._thread = threading.Thread(target=self._work, args=[background], name=name, daemon=True)
         self._thread.start()
 
     def submit(self, job: Callable[[], object], key: str = "") -> None:
@@ -40,7 +42,9 @@ class Worker:
             self._changed.notify()
         self._thread.join(0.5)
 
-    def _work(self) -> None:
+    def _work(self, background: bool) -> None:
+        if background:
+            os.nice(BACKGROUND_NICENESS)  # on Linux, of this thread alone
         logged = ""
         while job := self._next():
             try:
