@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,13 +11,15 @@ import numpy as np
 from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
-from crossview_ros.matching.interface import PoseScores, SearchWindow
+from crossview_ros.matching.interface import Match, PoseScores, SearchWindow
 
 CELL_M = 0.4
 MAX_CELLS = 80  # across; wider windows get coarser cells
 YAW_STEP_RAD = math.radians(2)
 MEMORY_M = 60.0
-SCORE_LIMITS = (-6.0, 8.0)  # no single view may settle the matter, either way
+_CUBIC = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+MISLEADING = 0.05  # the share of views whose peak is not the robot's place
+LEVEL_LIMITS = (-1.5, 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +28,26 @@ class Verdict:
     posterior: Gaussian  # rival peaks widen it
 
 
+def tempered(match: Match) -> PoseScores:
+    """A view's scores, such that no single view can settle the matter either way.
+
+    Their shape carries over to unfamiliar ground, but their level does not: whole districts score high or low. So
+    the level is taken out, and a little of it is put back from the matcher's own probability.
+    """
+    scores = match.scores.log_ratio
+    imaged = scores != 0
+    ratio = np.exp(scores - scores.max())
+    ratio /= ratio.mean(where=imaged) + 1e-30 if imaged.any() else 1
+    odds = (match.probability + 1e-9) / (1 - match.probability + 1e-9)
+    level = float(np.clip(math.log(odds) / 4, *LEVEL_LIMITS))
+    return replace(match.scores, log_ratio=np.log((1 - MISLEADING) * ratio + MISLEADING) * imaged + level)
+
+
 def resample(scores: PoseScores, yaws_rad: np.ndarray, grid: Grid, motion: Pose2 | None = None) -> np.ndarray:
-    """Scores for the poses of another lattice, which the robot has reached by `motion` since. Zero outside."""
+    """Scores for the poses of another lattice, which the robot has reached by `motion` since.
+
+    Poses that were not searched score as the nearest that were.
+    """
     motion, source = motion or Pose2(), scores.grid
     count = len(scores.yaws_rad)
     step_rad = (scores.yaws_rad[-1] - scores.yaws_rad[0]) / (count - 1) if count > 1 else YAW_STEP_RAD
@@ -37,14 +57,12 @@ def resample(scores: PoseScores, yaws_rad: np.ndarray, grid: Grid, motion: Pose2
     sampled = np.zeros((len(yaws_rad), grid.height, grid.width), np.float32)
     for plane, yaw_rad in zip(sampled, yaws_rad - motion.yaw_rad, strict=True):
         index = wrap_rad(yaw_rad - scores.yaws_rad.mean()) / step_rad + (count - 1) / 2
-        if not wraps and not -0.5 <= index <= count - 0.5:
-            continue
         lower = math.floor(index)
         pair = scores.log_ratio.take([lower, lower + 1], axis=0, mode="wrap" if wraps else "clip")
         blended = cv2.addWeighted(pair[0], 1 - (index - lower), pair[1], index - lower, 0)
         u, v = source.to_uv(corner - rotation(yaw_rad) @ motion.xy)
         to_source = np.array([[zoom, 0, u], [0, zoom, v]])
-        cv2.warpAffine(blended, to_source, plane.shape[::-1], plane, cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP)
+        cv2.warpAffine(blended, to_source, plane.shape[::-1], plane, _CUBIC, cv2.BORDER_REPLICATE)
     return sampled
 
 
@@ -81,7 +99,7 @@ class Evidence:
         cell_m = max(CELL_M, 2 * window.radius_m / MAX_CELLS)
         grid = Grid.around(window.centre.x, window.centre.y, cell_m, math.ceil(2 * window.radius_m / cell_m))
         yaws_rad = self._yaws(window, motion)
-        view = np.clip(resample(scores, yaws_rad, grid), *SCORE_LIMITS)
+        view = resample(scores, yaws_rad, grid)
         total = np.float32(weight) * view
         kept = math.exp(-math.hypot(motion.x, motion.y) / MEMORY_M)
         if self.scores:

@@ -180,5 +180,5 @@ class Fuser:
         before = self._track.pose_at(now) if self._track else None
         yield
         # Until there is a heading there is no map→odom to keep smooth.
-        if before and self._track and (had_heading or self.heading_known):
+        if before and self._track and had_heading:
             self._smoothing.corrected(self._now_s, before, self._track.pose_at(now))

@@ -70,12 +70,12 @@ class Gaussian:
     def without(self, prior: Gaussian) -> Gaussian:
         """The measurement that turns `prior` into this posterior.
 
-        A direction whose variance has not even halved is left unconstrained: there the quotient is mostly noise.
+        A direction whose variance has barely shrunk is left unconstrained: there the quotient is mostly noise.
         """
         root = np.linalg.cholesky(prior.covariance)
         whiten = np.linalg.inv(root)
         shrinkage, directions = np.linalg.eigh(whiten @ self.covariance @ whiten.T)
-        constrained = shrinkage < 0.5
+        constrained = shrinkage < 0.7
         gain = 1 / (1 - np.where(constrained, shrinkage, 0))
         axes = root @ directions
         mean = prior.mean + axes @ (gain * (directions.T @ whiten @ self.offset_from(prior)))

@@ -109,7 +109,7 @@ class PoseGraph:
 
     def _solution(self) -> Gaussian:
         key = self._nodes[-1][0]
-        belief = Gaussian(self._smoother.calculateEstimateVector(key), self._smoother.marginalCovariance(key))
+        belief = Gaussian(self._smoother.calculateEstimate().atVector(key), self._smoother.marginalCovariance(key))
         if not (np.isfinite(belief.mean).all() and is_covariance(belief.covariance)):
             raise RuntimeError("the solution is not finite")
         return belief

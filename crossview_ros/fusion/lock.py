@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from crossview_ros.fusion import state
-from crossview_ros.fusion.evidence import Evidence, Verdict, weigh
+from crossview_ros.fusion.evidence import Evidence, Verdict, tempered, weigh
 from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.fusion.motion import Waypoint
 from crossview_ros.fusion.track import GATE, Track
@@ -28,6 +28,8 @@ WINNING_SIGMA_M = 0.7
 WINNING_SIGMA_RAD = math.radians(4)
 MAX_CREDIT = 25.0
 TOLERANCE = spread(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
+MODE = 1
+NEARBY = spread(1.5, math.radians(4))
 DOUBTED = spread(3.5, math.radians(5))
 
 
@@ -64,7 +66,7 @@ class Lock:
         previous, self._previous = self._previous or waypoint, waypoint
         weight = min(max(previous.new_ground_m(waypoint) / VIEW_M, 1e-3), 1.0)
         motion = self._metric(previous.motion_to(waypoint), self.track or free)
-        view = self._evidence.add(match.scores, match.query.window, motion, weight)
+        view = self._evidence.add(tempered(match), match.query.window, motion, weight)
         assert self._evidence.scores
         prior = self._prior(free, waypoint)
         verdict = weigh(self._evidence.scores, prior)
@@ -79,7 +81,7 @@ class Lock:
         if self.track is None:
             return free.pose_at(waypoint).widened(TOLERANCE)
         pose = self.track.pose_at(waypoint)
-        return pose.widened(DOUBTED if self.doubted else spread(1.5, math.radians(3)))
+        return pose.widened(DOUBTED if self.doubted else NEARBY)
 
     def _judge(self, log_ratio: float, weight: float) -> None:
         self._credit = min(self._credit + weight * log_ratio, MAX_CREDIT)
@@ -113,11 +115,15 @@ class Lock:
         return measured
 
     def _follow(self, waypoint: Waypoint, match: Match, weight: float) -> Gaussian | None:
-        if self.track is None or self.doubted or not match.accepted:
+        if self.track is None or self.doubted:
             return None
         window = match.query.window
-        prior = Gaussian.at(window.centre, spread(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
-        measured = Gaussian.at(match.map_T_base, match.covariance).without(prior)
+        if match.accepted and MODE:
+            prior = Gaussian.at(window.centre, spread(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
+            measured = Gaussian.at(match.map_T_base, match.covariance).without(prior)
+        else:
+            prior = self.track.pose_at(waypoint).widened(NEARBY)
+            measured = weigh(match.scores, prior).posterior.without(prior)
         if not self.track.add_match(waypoint, measured, weight, self._imagery_sigma_m):
             return None
         self.matched = waypoint
