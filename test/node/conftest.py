@@ -36,9 +36,10 @@ def installed(tmp_path_factory, pytestconfig):
     subprocess.run(build, cwd=workspace, check=True)
     prefix = workspace / "install"
     packages = sysconfig.get_path("purelib", "posix_prefix", {"base": prefix})
+    search_path = os.pathsep.join(filter(None, [packages, os.environ.get("PYTHONPATH")]))
     return SimpleNamespace(
         executables=prefix / "lib" / "crossview_ros",
         share=prefix / "share" / "crossview_ros",
         packages=packages,
-        search_path=os.pathsep.join(filter(None, [packages, os.environ.get("PYTHONPATH")])),
+        environment=lambda: os.environ | {"PYTHONPATH": search_path},
     )

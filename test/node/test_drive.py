@@ -1,7 +1,6 @@
 """One simulated drive into the colcon-installed node, with tiles from a loopback server, seen as RViz would see it."""
 
 import math
-import os
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -97,7 +96,7 @@ def run(installed, domain_id, tmp_path_factory):
             robot.advertise(topic, message_class(bag.kinds[topic]))
 
         command = [installed.executables / "localizer", "--ros-args", "--params-file", folder / "params.yaml"]
-        with running(command, folder / "log", domain_id, os.environ | {"PYTHONPATH": installed.search_path}) as node:
+        with running(command, folder / "log", domain_id, installed.environment()) as node:
             robot.connect()
             play(robot, bag)
             robot.listen("/crossview/datum", NavSatFix, LATCHED)  # late, as it is latched

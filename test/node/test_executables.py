@@ -1,6 +1,5 @@
 """What colcon installs, started as ROS starts it."""
 
-import os
 import signal
 import subprocess
 from itertools import count
@@ -31,7 +30,7 @@ MAKE = Outputs(bag_message, "map", "base_link")
 def start(installed, domain_id, tmp_path):
     def start(executable, *arguments):
         command = [installed.executables / executable, "--ros-args", *arguments]
-        return running(command, tmp_path / "log", domain_id, os.environ | {"PYTHONPATH": installed.search_path})
+        return running(command, tmp_path / "log", domain_id, installed.environment())
 
     return start
 
@@ -65,7 +64,7 @@ def test_every_file_of_the_package_is_installed(installed, pytestconfig):
     assert files(Path(installed.packages, "crossview_ros")) == files(Path(crossview_ros.__file__).parent)
     for folder in ("launch", "config"):
         assert files(installed.share / folder) == files(pytestconfig.rootpath / folder)
-    subprocess.run([installed.executables / "crossview", "--help"], check=True)
+    subprocess.run([installed.executables / "crossview", "--help"], env=installed.environment(), check=True)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("ros2"), reason="needs a source
 @pytest.fixture
 def launch(installed, domain_id, tmp_path):
     prefixes = os.pathsep.join([str(installed.share.parents[1]), os.environ["AMENT_PREFIX_PATH"]])
-    environment = os.environ | {"PYTHONPATH": installed.search_path, "AMENT_PREFIX_PATH": prefixes}
+    environment = installed.environment() | {"AMENT_PREFIX_PATH": prefixes}
     return lambda *words: running(["ros2", "launch", "crossview_ros", *words], tmp_path / "log", domain_id, environment)
 
 
