@@ -15,7 +15,7 @@ import torch
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount_angles
-from crossview_ros.geometry.poses import Pose2
+from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.geometry.resampling import resample
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.matching.interface import Match, Query, SearchWindow
@@ -91,7 +91,10 @@ class PaperMatcher:
         log_probability, best = (tensor.cpu().numpy() for tensor in self._network.locate(*tensors))
         x, y = cells.to_xy(best[:2].astype(float))
         belief = Belief(log_probability, crop_grid(design, log_probability.shape[-1]), map_T_crop, design.reach_m)
-        map_T_base = map_T_crop @ Pose2(x, y, float(best[2])) @ base_T_camera.inverse()
+        # A heading bin is wider than most windows.
+        expected_rad = (map_T_crop.inverse() @ window.centre @ base_T_camera).yaw_rad
+        turn_rad = np.clip(wrap_rad(float(best[2]) - expected_rad), -window.yaw_range_rad, window.yaw_range_rad)
+        map_T_base = map_T_crop @ Pose2(x, y, expected_rad + turn_rad) @ base_T_camera.inverse()
         return to_match(query, belief, base_T_camera, map_T_base, self._was_trained_for(frame.camera))
 
     def _photo(self, frame: Frame) -> np.ndarray:

@@ -96,6 +96,7 @@ def test_a_papers_weights_train_evaluate_and_locate(photos, tmp_path, recipe):
     printed = crossview("evaluate", "--weights", out, "--data", photos, "--limit", 1, "--json")
     figures = json.loads(printed.splitlines()[-1])
     assert figures["count"] == 1
+    assert figures["yaw_mean_deg"] <= 60  # inside a window of ±30° that holds the truth
     assert figures["median_m"] != figures["prior_median_m"]
     crossview("locate", "--queries", photos, "--out", answers, "--set", f"model.weights={out}")
     with answers.open() as asked, photos.open() as given:

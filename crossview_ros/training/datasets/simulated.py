@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Collection
 from functools import cache
 
@@ -80,6 +81,7 @@ class _Site:
     def __init__(self, seed: int) -> None:
         self._scene = Scene(seed, KINDS[seed % len(KINDS)])
         self._aerial = self._scene.aerial()
+        self._scene.photo(FORWARD, MOUNT, Pose2())  # the first photo builds the land
         self._along_m = np.append(0, np.linalg.norm(np.diff(self._scene.route, axis=0), axis=1).cumsum())
         self.length_m = float(self._along_m[-1])
 
@@ -93,4 +95,9 @@ class _Site:
         return Sample(photo, camera, MOUNT, *self._aerial, truth, prior)
 
 
-_site = cache(_Site)
+_built, _building = cache(_Site), threading.Lock()
+
+
+def _site(seed: int) -> _Site:
+    with _building:  # a world takes seconds, so no two threads should build the same one
+        return _built(seed)
