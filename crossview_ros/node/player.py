@@ -22,9 +22,9 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.transforms import frame_name
 from crossview_ros.messages.bags import Bag
 from crossview_ros.messages.playback import is_static
-from crossview_ros.messages.topics import NONE, TopicChoice, Topics, choose_topics, of_type
+from crossview_ros.messages.topics import TopicChoice, Topics, choose_topics, of_type
 from crossview_ros.node.inlet import LATCHED, message_class
-from crossview_ros.node.wiring import camera_names, in_launch_words, remapped
+from crossview_ros.node.wiring import camera_names, in_launch_words, named_odom, remapped
 
 CLOCK_STEP_NS = 20 * 10**6
 SETTLING_S = 1.0  # for the subscriptions that follow the first, and for the last messages to arrive
@@ -100,8 +100,7 @@ def _topics(node: Node, kinds: dict[str, str]) -> Topics:
     images = [
         image if image in kinds or f"{image}/compressed" not in kinds else f"{image}/compressed" for image in images
     ]
-    odom = remapped(node, "odom")
-    choice = TopicChoice(images, infos, remapped(node, "fix"), NONE if odom and odom.endswith(f"/{NONE}") else odom)
+    choice = TopicChoice(images, infos, remapped(node, "fix"), named_odom(node))
     try:
         return choose_topics(kinds, choice, needs_camera_info=bool(of_type(kinds, ("CameraInfo",))))
     except CrossviewError as error:

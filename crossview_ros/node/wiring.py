@@ -33,6 +33,11 @@ def remapped(node: Node, name: str) -> str | None:
     return None if topic == node.resolve_topic_name(name, only_expand=True) else topic
 
 
+def named_odom(node: Node) -> str | None:
+    topic = remapped(node, "odom")
+    return NONE if topic and topic.endswith(f"/{NONE}") else topic
+
+
 def camera_names(node: Node) -> list[tuple[str, str]]:
     """`image` and `camera_info`, then `image_2` and `camera_info_2` and so on, as far as the images are remapped."""
     more = ((f"image_{number}", f"camera_info_{number}") for number in count(2))
@@ -63,7 +68,7 @@ class Wiring:
         self._advice: dict[str, str] = {}
         self._graph: dict[str, str] = {}
         self._graph_changed_s = 0.0
-        self._odometry_is_tf = False
+        self._named_odom, self._odometry_is_tf = named_odom(node), False
         self._camera_names = camera_names(node)
         self._needs_info = not settings.robot.calibration
         for image, info in self._camera_names:
@@ -81,8 +86,7 @@ class Wiring:
 
     @property
     def expects_odometry(self) -> bool:
-        named = remapped(self._node, "odom")
-        return not named.endswith(f"/{NONE}") if named else self._inlets["odom"].published
+        return self._named_odom != NONE if self._named_odom else self._inlets["odom"].published
 
     @property
     def problems(self) -> list[str]:
@@ -166,8 +170,8 @@ class Wiring:
             return
         self._inputs.tf(message, static=False)
         self._broadcaster.observe(message)
-        has_topic = not self._odometry_is_tf and (self.expects_odometry or self._inlets["odom"].ever_heard)
-        if not has_topic and (odometry := self._inputs.tf_odometry(message, "/tf")):
+        has_topic = self._named_odom or self._inlets["odom"].published or self._inlets["odom"].ever_heard
+        if (self._odometry_is_tf or not has_topic) and (odometry := self._inputs.tf_odometry(message, "/tf")):
             if not self._odometry_is_tf:
                 log.info("taking odometry from the frame %s in TF", self._inputs.odom_frame)
             self._odometry_is_tf = True

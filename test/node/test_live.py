@@ -276,6 +276,16 @@ def test_map_to_base_in_tf_is_our_pose_whatever_the_robots_own_odom(robot, start
     assert sum(edge.header.frame_id == "odom" for edge in robot.heard["edges"]) == 40  # the robot's, and none of ours
 
 
+def test_odometry_that_is_turned_off_is_not_taken_from_tf_whose_edge_still_counts(robot, start, caplog):
+    caplog.set_level("INFO")
+    start(["/tf", "/fix"], "odom:=none")
+    pose = pose_of(pose_at(robot, drive(robot)))
+    edges = last_edges(robot)
+    chained = edges["map", "odom"] @ edges["odom", "base_footprint"] @ Pose2(0.5)
+    assert chained.matrix() == pytest.approx(pose.matrix(), abs=1e-6)
+    assert "taking odometry" not in caplog.text
+
+
 def test_a_second_owner_of_map_to_odom_is_pointed_out(robot, start):
     start(GPS_AND_WHEELS)
     amcl = robot.node.create_publisher(TFMessage, "/tf", 1)
