@@ -17,7 +17,8 @@ CELL_M = 0.4
 MAX_CELLS = 80  # across; wider windows get coarser cells
 YAW_STEP_RAD = math.radians(2)
 MEMORY_M = 60.0
-_CUBIC = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+# The sum is shifted at every match: a linear kernel would blur it away, and OpenCV's cubic one sharpens it.
+_LANCZOS = cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP
 MISLEADING = 0.05  # the share of views whose peak is not the robot's place
 LEVEL_LIMITS = (-1.5, 0.5)
 
@@ -62,7 +63,7 @@ def resample(scores: PoseScores, yaws_rad: np.ndarray, grid: Grid, motion: Pose2
         blended = cv2.addWeighted(pair[0], 1 - (index - lower), pair[1], index - lower, 0)
         u, v = source.to_uv(corner - rotation(yaw_rad) @ motion.xy)
         to_source = np.array([[zoom, 0, u], [0, zoom, v]])
-        cv2.warpAffine(blended, to_source, plane.shape[::-1], plane, _CUBIC, cv2.BORDER_REPLICATE)
+        cv2.warpAffine(blended, to_source, plane.shape[::-1], plane, _LANCZOS, cv2.BORDER_REPLICATE)
     return sampled
 
 
@@ -91,27 +92,39 @@ def weigh(scores: PoseScores, prior: Gaussian) -> Verdict:
 
 class Evidence:
     def __init__(self) -> None:
-        self.scores: PoseScores | None = None
+        self._sum: PoseScores | None = None
         self.views = 0.0  # how many independent views the sum is worth
+        self._attainable = 0.0  # the sum's peak, if all views had agreed
 
-    def add(self, scores: PoseScores, window: SearchWindow, motion: Pose2, weight: float) -> PoseScores:
-        """Carry the sum along by `motion`, add a view, and return that view alone on the sum's lattice."""
+    @property
+    def discord(self) -> float:
+        """How much less the views like the best pose than each its own favourite.
+
+        Wrong imagery has peaks too, but they do not move with the robot.
+        """
+        return max(self._attainable - float(self._sum.log_ratio.max()), 0.0) if self._sum else 0.0
+
+    def add(
+        self, scores: PoseScores, window: SearchWindow, motion: Pose2, weight: float
+    ) -> tuple[PoseScores, PoseScores]:
+        """Carry the sum along by `motion` and add a view. Gives the sum, and the view alone on the same lattice."""
         cell_m = max(CELL_M, 2 * window.radius_m / MAX_CELLS)
         grid = Grid.around(window.centre.x, window.centre.y, cell_m, math.ceil(2 * window.radius_m / cell_m))
         yaws_rad = self._yaws(window, motion)
         view = resample(scores, yaws_rad, grid)
         total = np.float32(weight) * view
         kept = math.exp(-math.hypot(motion.x, motion.y) / MEMORY_M)
-        if self.scores:
-            total += np.float32(kept) * resample(self.scores, yaws_rad, grid, motion)
-        self.scores, self.views = PoseScores(total, yaws_rad, grid), kept * self.views + weight
-        return PoseScores(view, yaws_rad, grid)
+        if self._sum:
+            total += np.float32(kept) * resample(self._sum, yaws_rad, grid, motion)
+        self._sum, self.views = PoseScores(total, yaws_rad, grid), kept * self.views + weight
+        self._attainable = kept * self._attainable + weight * float(view.max())
+        return self._sum, PoseScores(view, yaws_rad, grid)
 
     def _yaws(self, window: SearchWindow, motion: Pose2) -> np.ndarray:
         """The lattice turns with the robot, so that the sum is never blurred across headings."""
         middle_rad = window.centre.yaw_rad
-        if self.scores:
-            turned_rad = self.scores.yaws_rad[0] + motion.yaw_rad
+        if self._sum:
+            turned_rad = self._sum.yaws_rad[0] + motion.yaw_rad
             middle_rad = turned_rad + round(wrap_rad(middle_rad - turned_rad) / YAW_STEP_RAD) * YAW_STEP_RAD
         reach = round(window.yaw_range_rad / YAW_STEP_RAD)
         return (middle_rad + np.arange(-reach, reach + 1) * YAW_STEP_RAD)[: round(math.tau / YAW_STEP_RAD)]

@@ -49,6 +49,11 @@ class Gaussian:
     def yaw_sigma_rad(self) -> float:
         return math.sqrt(self.covariance[2, 2])
 
+    @property
+    def sharpest_m(self) -> float:
+        """The position's sigma along its narrowest direction, if the yaw were known."""
+        return 1 / math.sqrt(np.linalg.eigvalsh(np.linalg.inv(self.covariance)[:2, :2])[-1])
+
     def offset_from(self, other: Gaussian) -> np.ndarray:
         offset = self.mean - other.mean
         offset[2] = wrap_rad(offset[2])
@@ -67,15 +72,15 @@ class Gaussian:
         changed.mean[part], changed.covariance[part, part] = mean, covariance
         return changed
 
-    def without(self, prior: Gaussian) -> Gaussian:
+    def without(self, prior: Gaussian, barely: float = 0.7) -> Gaussian:
         """The measurement that turns `prior` into this posterior.
 
-        A direction whose variance has barely shrunk is left unconstrained: there the quotient is mostly noise.
+        A direction whose variance keeps over the share `barely` is left unconstrained: the quotient would be noise.
         """
         root = np.linalg.cholesky(prior.covariance)
         whiten = np.linalg.inv(root)
         shrinkage, directions = np.linalg.eigh(whiten @ self.covariance @ whiten.T)
-        constrained = shrinkage < 0.7
+        constrained = shrinkage < barely
         gain = 1 / (1 - np.where(constrained, shrinkage, 0))
         axes = root @ directions
         mean = prior.mean + axes @ (gain * (directions.T @ whiten @ self.offset_from(prior)))

@@ -11,25 +11,30 @@ import math
 import numpy as np
 
 from crossview_ros.fusion import state
-from crossview_ros.fusion.evidence import Evidence, Verdict, tempered, weigh
+from crossview_ros.fusion.evidence import Evidence, tempered, weigh
 from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.fusion.motion import Waypoint
 from crossview_ros.fusion.track import GATE, Track
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.matching.interface import RADIUS_SIGMAS, Match, SearchWindow
+from crossview_ros.matching.interface import RADIUS_SIGMAS, Match, PoseScores, SearchWindow
 
 RADIUS_M = (5.0, 30.0)
 MIN_YAW_RANGE_RAD = math.radians(10)
 VIEW_M = 10.0  # mosaics this far apart count as independent
+FRUITLESS_M = 60.0
 
-WINNING_LOG_RATIO = 4.0
-WINNING_VIEWS = 1.5
-WINNING_SIGMA_M = 0.7
-WINNING_SIGMA_RAD = math.radians(4)
-MAX_CREDIT = 25.0
+# Margins, credit and support are natural logarithms of odds.
+DISCORD_COST = 2.0
+WINNING_MARGIN = 3.0
+HOPELESS_MARGIN = -4.0
+MAX_CREDIT = 15.0
+MAX_SUPPORT = 1.5
+WINNING_VIEWS = 1.7
+WINNING_SIGMA_M = 1.1
+WINNING_SIGMA_RAD = math.radians(5)
+
 TOLERANCE = spread(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
-MODE = 1
-NEARBY = spread(1.5, math.radians(4))
+NEARBY = spread(1.5, math.radians(3))  # where a lock that has slipped would be
 DOUBTED = spread(3.5, math.radians(5))
 
 
@@ -37,11 +42,13 @@ class Lock:
     def __init__(self, imagery_sigma_m: float) -> None:
         self.track: Track | None = None
         self.matched: Waypoint | None = None  # where a match last bore the track out
+        self.risk = np.zeros((3, 3))  # to add to the track's covariance, in case it is wrong
         self._imagery_sigma_m = imagery_sigma_m
         self._evidence = Evidence()
         self._previous: Waypoint | None = None
-        self._credit = 0.0  # the log ratio that the track has earned since it won
-        self._support = 0.0  # that of its recent views
+        self._searched_m = 0.0
+        self._credit = 0.0  # what the track has earned since it won
+        self._support = 0.0  # and from its recent views
 
     @property
     def doubted(self) -> bool:
@@ -50,86 +57,90 @@ class Lock:
     @property
     def fruitless(self) -> bool:
         """Whether the search has seen enough that it should have found the place."""
-        return self._evidence.views > 2.5 * WINNING_VIEWS
-
-    def drop(self) -> None:
-        self.track, self.matched = None, None
+        return self._searched_m > FRUITLESS_M
 
     def window(self, free: Track, waypoint: Waypoint) -> SearchWindow:
         prior = self._prior(free, waypoint)
         radius_m = float(np.clip(RADIUS_SIGMAS * prior.axes_m[1], *RADIUS_M))
         yaw_range_rad = float(np.clip(RADIUS_SIGMAS * prior.yaw_sigma_rad, MIN_YAW_RANGE_RAD, math.pi))
-        return SearchWindow(prior.pose, radius_m, yaw_range_rad if free.graph.heading_known or self.track else math.pi)
+        return SearchWindow(
+            prior.pose, radius_m, yaw_range_rad if (self.track or free).graph.heading_known else math.pi
+        )
 
     def add(self, free: Track, waypoint: Waypoint, match: Match) -> Gaussian | None:
         """What the match adds to those before it, if it was believed."""
         previous, self._previous = self._previous or waypoint, waypoint
         weight = min(max(previous.new_ground_m(waypoint) / VIEW_M, 1e-3), 1.0)
+        self._searched_m += weight * VIEW_M
         motion = self._metric(previous.motion_to(waypoint), self.track or free)
-        view = self._evidence.add(tempered(match), match.query.window, motion, weight)
-        assert self._evidence.scores
-        prior = self._prior(free, waypoint)
-        verdict = weigh(self._evidence.scores, prior)
+        total, view = self._evidence.add(tempered(match), match.query.window, motion, weight)
         if self.track:
-            self._judge(weigh(view, self.track.pose_at(waypoint).widened(TOLERANCE)).log_ratio, weight)
-        if self._wins(verdict) and self._is_news(verdict, waypoint):
-            return self._take(free, waypoint, verdict, prior)
+            self._judge(view, self.track.pose_at(waypoint), free.pose_at(waypoint), weight)
+        prior = self._prior(free, waypoint)
+        verdict = weigh(total, prior)
+        margin = verdict.log_ratio - DISCORD_COST * self._evidence.discord
+        if margin < HOPELESS_MARGIN:
+            self._evidence = Evidence()  # or a bad stretch would outvote the good one after it
+        elif self._wins(verdict.posterior, margin, waypoint):
+            return self._take(free, waypoint, verdict.posterior.without(prior, barely=0.95), margin)
         return self._follow(waypoint, match, weight)
 
     def _prior(self, free: Track, waypoint: Waypoint) -> Gaussian:
         """Where to look: around the lock, further when it is in doubt, or else wherever GNSS allows."""
         if self.track is None:
             return free.pose_at(waypoint).widened(TOLERANCE)
-        pose = self.track.pose_at(waypoint)
-        return pose.widened(DOUBTED if self.doubted else NEARBY)
+        return self.track.pose_at(waypoint).widened(DOUBTED + self.risk if self.doubted else NEARBY)
 
-    def _judge(self, log_ratio: float, weight: float) -> None:
-        self._credit = min(self._credit + weight * log_ratio, MAX_CREDIT)
-        self._support += weight * (log_ratio - self._support)
+    def _judge(self, view: PoseScores, pose: Gaussian, otherwise: Gaussian, weight: float) -> None:
+        log_ratio = weigh(view, pose.widened(TOLERANCE)).log_ratio
+        shortfall = float(view.log_ratio.max()) - log_ratio
+        self._credit = min(self._credit + weight * (log_ratio - shortfall / 2), MAX_CREDIT)
+        self._support = min(self._support + weight * (log_ratio - self._support), MAX_SUPPORT)
         if self._credit < 0:
-            self.drop()
+            self.track, self.matched = None, None
+        offset = pose.offset_from(otherwise)
+        self.risk = np.outer(offset, offset) * (math.exp(-self._credit / 3) if self.track and self.doubted else 0)
 
-    def _wins(self, verdict: Verdict) -> bool:
-        """One direction is enough: on a straight road the other stays with GNSS."""
-        return (
-            verdict.log_ratio > WINNING_LOG_RATIO
-            and self._evidence.views > WINNING_VIEWS
-            and verdict.posterior.axes_m[0] < WINNING_SIGMA_M
-            and verdict.posterior.yaw_sigma_rad < WINNING_SIGMA_RAD
-        )
-
-    def _is_news(self, verdict: Verdict, waypoint: Waypoint) -> bool:
+    def _wins(self, best: Gaussian, margin: float, waypoint: Waypoint) -> bool:
+        """One sharp direction is enough: on a straight road the other stays with GNSS."""
+        sharp = best.axes_m[0] < WINNING_SIGMA_M and best.yaw_sigma_rad < WINNING_SIGMA_RAD
+        if not (sharp and margin > WINNING_MARGIN and self._evidence.views > WINNING_VIEWS):
+            return False
         if self.track is None:
             return True
-        return verdict.posterior.widened(TOLERANCE).disagreement(self.track.pose_at(waypoint)) > GATE / 2
+        return margin > self._credit and best.widened(TOLERANCE).disagreement(self.track.pose_at(waypoint)) > GATE / 2
 
-    def _take(self, free: Track, waypoint: Waypoint, verdict: Verdict, prior: Gaussian) -> Gaussian | None:
-        measured = verdict.posterior.without(prior).widened(TOLERANCE / 2)
+    def _take(self, free: Track, waypoint: Waypoint, measured: Gaussian, margin: float) -> Gaussian | None:
         track = free.fork()
         if not track.graph.heading_known:
             track.turn_to(waypoint, measured.mean[2], state.LOST_HEADING_RAD / 2)
         if not track.add_match(waypoint, measured, 1.0, self._imagery_sigma_m):
             return None
-        self.track, self.matched = track, waypoint
-        self._credit = self._support = WINNING_LOG_RATIO
+        self.track, self.matched, self.risk = track, waypoint, np.zeros((3, 3))
+        self._credit, self._support = min(margin, MAX_CREDIT), MAX_SUPPORT
         return measured
 
     def _follow(self, waypoint: Waypoint, match: Match, weight: float) -> Gaussian | None:
         if self.track is None or self.doubted:
             return None
-        window = match.query.window
-        if match.accepted and MODE:
-            prior = Gaussian.at(window.centre, spread(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
-            measured = Gaussian.at(match.map_T_base, match.covariance).without(prior)
-        else:
-            prior = self.track.pose_at(waypoint).widened(NEARBY)
-            measured = weigh(match.scores, prior).posterior.without(prior)
+        measured = _measurement(match, self.track.pose_at(waypoint).widened(NEARBY))
+        if measured.sharpest_m > RADIUS_M[0]:
+            return None
         if not self.track.add_match(waypoint, measured, weight, self._imagery_sigma_m):
             return None
-        self.matched = waypoint
+        self.matched, self._searched_m = waypoint, 0.0
         return Gaussian(measured.mean, measured.covariance / weight)
 
     @staticmethod
     def _metric(motion: Pose2, track: Track) -> Pose2:
         scale, turn_scale = track.graph.belief.mean[[state.SCALE, state.TURN_SCALE]]
         return Pose2(scale * motion.x, scale * motion.y, turn_scale * motion.yaw_rad)
+
+
+def _measurement(match: Match, nearby: Gaussian) -> Gaussian:
+    """What one view says, free of any prior. One that would not stand alone can still refine a place that is known."""
+    if not match.accepted:
+        return weigh(match.scores, nearby).posterior.without(nearby)
+    window = match.query.window
+    prior = Gaussian.at(window.centre, spread(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
+    return Gaussian.at(match.map_T_base, match.covariance).without(prior)

@@ -9,20 +9,23 @@ import numpy as np
 from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.fusion.motion import Waypoint
 
-SIZE = 13
+SIZE = 14
 POSE, POSITION, HEADING = slice(0, 3), slice(0, 2), slice(2, 3)
 YAW = 2
 SCALE = 3  # true metres for each one that the odometry reports
 TURN_SCALE = 4  # likewise for radians: a wrong track width, or skid steering
 DRIFT = 5  # the gyro's bias, in rad/s
 CRAB = 6  # the angle between heading and travel, in units of its sigma: sideslip, or a camera that is turned
-BIAS = slice(7, 9)  # the receiver's wandering error, in units of its sigma
-JUMP = slice(9, 11)  # a step in the receiver's error, in metres: multipath
-SHIFT = slice(11, 13)  # the error that neighbouring matches share, in units of the imagery's sigma
+STRETCH = 7  # what camber and verges add to the scale of image motion for a while, in units of its sigma
+BIAS = slice(8, 10)  # the receiver's wandering error, in units of its sigma
+JUMP = slice(10, 12)  # a step in the receiver's error, in metres: multipath
+SHIFT = slice(12, 14)  # the error that neighbouring matches share, in units of the imagery's sigma
 
 BIAS_TIME_S = 60.0
 SHIFT_LENGTH_M = 100.0
 CRAB_LENGTH_M = 100.0
+STRETCH_LENGTH_M = 40.0
+VISUAL_STRETCH = 0.02
 WHEEL_CRAB_RAD, VISUAL_CRAB_RAD = math.radians(0.2), math.radians(1.0)
 VISUAL_DRIFT = 0.2  # of a gyro's
 ANY_HEADING_RAD = math.pi / math.sqrt(3)  # the sigma of a uniform angle
@@ -49,9 +52,10 @@ class Leg:
         self.moving_s = end.moving_s - start.moving_s
         self.distance_m = abs(end.distance_m - start.distance_m)
         self.heading_known = heading_known
-        self._visual = min(abs((end.visual_s - start.visual_s) / self.moving_s), 1.0) if self.moving_s else 0.0
-        self._drifting_s = self.moving_s * (1 + self._visual * (VISUAL_DRIFT - 1))
-        self._crab_rad = WHEEL_CRAB_RAD + self._visual * (VISUAL_CRAB_RAD - WHEEL_CRAB_RAD)
+        visual = min(abs((end.visual_s - start.visual_s) / self.moving_s), 1.0) if self.moving_s else 0.0
+        self._stretch = visual * VISUAL_STRETCH
+        self._drifting_s = self.moving_s * (1 + visual * (VISUAL_DRIFT - 1))
+        self._crab_rad = WHEEL_CRAB_RAD + visual * (VISUAL_CRAB_RAD - WHEEL_CRAB_RAD)
         variance_m2 = abs(end.variance_m2 - start.variance_m2)
         if not heading_known:
             # The legs all err the same way, which independent noise covers only if it is much longer than they are.
@@ -61,15 +65,16 @@ class Leg:
 
     def pose(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """East, north and yaw at the leg's end, and their Jacobian."""
-        east, north, yaw_rad, scale, turn_scale, drift, crab = state[:7].tolist()
+        east, north, yaw_rad, scale, turn_scale, drift, crab, stretch = state[:8].tolist()
+        scale += stretch * self._stretch
         travel_rad = yaw_rad + crab * self._crab_rad
         cos, sin = (math.cos(travel_rad), math.sin(travel_rad)) if self.heading_known else (0.0, 0.0)
         x, y = cos * self.motion.x - sin * self.motion.y, sin * self.motion.x + cos * self.motion.y
         jacobian = np.zeros((3, SIZE))
-        jacobian[:, :7] = (
-            (1, 0, -scale * y, x, 0, 0, -scale * y * self._crab_rad),
-            (0, 1, scale * x, y, 0, 0, scale * x * self._crab_rad),
-            (0, 0, 1, 0, self.motion.yaw_rad, -self._drifting_s, 0),
+        jacobian[:, :8] = (
+            (1, 0, -scale * y, x, 0, 0, -scale * y * self._crab_rad, x * self._stretch),
+            (0, 1, scale * x, y, 0, 0, scale * x * self._crab_rad, y * self._stretch),
+            (0, 0, 1, 0, self.motion.yaw_rad, -self._drifting_s, 0, 0),
         )
         turn_rad = turn_scale * self.motion.yaw_rad - drift * self._drifting_s
         return np.array([east + scale * x, north + scale * y, yaw_rad + turn_rad]), jacobian
@@ -85,6 +90,7 @@ class Leg:
         # Reflections stay while the antenna does, so standing never averages the bias away.
         kept[BIAS] = math.exp(-abs(self.moving_s) / BIAS_TIME_S)
         kept[CRAB] = math.exp(-self.distance_m / CRAB_LENGTH_M)
+        kept[STRETCH] = math.exp(-self.distance_m / STRETCH_LENGTH_M)
         kept[SHIFT] = math.exp(-self.distance_m / SHIFT_LENGTH_M)
         after, jacobian = kept * state, np.diag(kept)
         after[POSE], jacobian[POSE] = self.pose(state)
@@ -93,10 +99,11 @@ class Leg:
     def state_sigmas(self) -> np.ndarray:
         variances = np.zeros(SIZE)
         variances[POSE] = self.noise.diagonal()
-        variances[SCALE] = (0.0005 + 0.0015 * self._visual) ** 2 * self.distance_m  # images feel the road's camber
+        variances[SCALE] = 0.0005**2 * self.distance_m
         variances[TURN_SCALE] = 0.005**2 * abs(self.motion.yaw_rad)
         variances[DRIFT] = math.radians(0.003) ** 2 * self.elapsed_s
         variances[BIAS] = -math.expm1(-2 * self.elapsed_s / BIAS_TIME_S)
         variances[CRAB] = -math.expm1(-2 * self.distance_m / CRAB_LENGTH_M)
+        variances[STRETCH] = -math.expm1(-2 * self.distance_m / STRETCH_LENGTH_M)
         variances[SHIFT] = -math.expm1(-2 * self.distance_m / SHIFT_LENGTH_M)
         return np.sqrt(variances + _TINY)

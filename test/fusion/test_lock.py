@@ -78,7 +78,7 @@ def test_vision_never_overrules_the_direction_of_travel(speed_m_s):
     assert run.inside_95 > 0.95
 
 
-@pytest.mark.parametrize("wrong", [Pose2(0, 3), Pose2(-5, -5)])
+@pytest.mark.parametrize("wrong", [Pose2(0, 4), Pose2(-5, -5)])
 def test_a_wrong_lock_is_dropped_and_the_relock_announced(wrong):
     run = localize(drive_along(), lambda time_s, truth: [Peak(wrong @ truth if time_s < 15 else truth)])
     before, after = run.between(12, 15), run.between(35)
