@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from dataclasses import astuple
 from types import SimpleNamespace
 
 import cv2
@@ -18,7 +19,7 @@ from tile_server import TileServer
 
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
-from crossview_ros.geometry.poses import wrap_rad
+from crossview_ros.geometry.poses import Pose2
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.matching.loading import load_matcher
 from crossview_ros.messages.bags import Bag
@@ -34,6 +35,7 @@ from crossview_ros.simulation.recording import write_recording
 from crossview_ros.simulation.scene import Scene
 
 KEY = "s3cr3t-k3y"
+LAG_NS = 700_000_000  # under two keyframes
 DISPLAYS = {
     "Image": "sensor_msgs/msg/Image",
     "Map": "nav_msgs/msg/OccupancyGrid",
@@ -55,7 +57,7 @@ def rviz_subscriptions(config):
 
 
 def play(robot, bag):
-    """At the drive's own pace, or slower where the machine is too slow to match every second of it."""
+    """At the drive's own pace, or slower where the machine is too slow to match every keyframe."""
 
     def newest_ns(topic):
         return stamp_ns(robot.heard[topic][-1].header.stamp) if robot.heard[topic] else bag.start_ns
@@ -64,7 +66,7 @@ def play(robot, bag):
     for topic, arrival_ns, message in bag.messages(robot.publishers):
         robot.spin((arrival_ns - previous_ns) / 1e9)
         if topic.endswith("compressed"):
-            robot.spin(2.0, until=lambda now_ns=arrival_ns: now_ns - newest_ns("/crossview/likelihood") < 10**9)
+            robot.spin(2.0, until=lambda now_ns=arrival_ns: now_ns - newest_ns("/crossview/likelihood") < LAG_NS)
         robot.publish(topic, to_ros(message))
         previous_ns = arrival_ns
     robot.wait(lambda: newest_ns("/crossview/odometry") == previous_ns)
@@ -134,12 +136,16 @@ def true_xy(run, time_ns):
 
 
 def assert_true(run, poses):
-    errors_m = [math.dist(pose.xy, true_xy(run, time_ns)) for time_ns, pose in poses.items()]
-    errors_rad = [wrap_rad(pose.yaw_rad - run.drive.pose_at(time_ns).yaw_rad) for time_ns, pose in poses.items()]
-    print(f"worst error {max(errors_m):.2f} m and {math.degrees(np.abs(errors_rad).max()):.2f}°")
+    """A straight road says little about how far along it the robot is, so the bound across it is the tight one."""
+    errors = [Pose2(*true_xy(run, ns), run.drive.pose_at(ns).yaw_rad).inverse() @ pose for ns, pose in poses.items()]
+    along_m, across_m, yaw_rad = np.abs([astuple(error) for error in errors]).T
+    rmse_m = math.sqrt(np.mean(along_m**2 + across_m**2))
+    print(f"RMSE {rmse_m:.2f} m; worst {along_m.max():.2f} m along the road and {across_m.max():.2f} m across")
     assert len(poses) > 200
-    assert max(errors_m) < 1.0
-    assert np.abs(errors_rad).max() < math.radians(2)
+    assert rmse_m < 1.0
+    assert along_m.max() < 1.5
+    assert across_m.max() < 0.5
+    assert yaw_rad.max() < math.radians(2)
 
 
 def edges(run, parent):
