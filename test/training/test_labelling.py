@@ -6,8 +6,9 @@ import pytest
 from crossview_ros.errors import CrossviewError
 from crossview_ros.estimate import Estimate
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.matching.interface import PoseScores
 from crossview_ros.training.adaptation.adapting import split
-from crossview_ros.training.adaptation.labelling import OFFSETS, label
+from crossview_ros.training.adaptation.labelling import OFFSETS, label, sharpened
 from crossview_ros.training.datasets.keyframes import Keyframe
 
 # East, then north: each leg shows only where it lies across the road.
@@ -36,6 +37,15 @@ def test_weak_and_partly_wrong_votes_find_the_whole_drive():
     poses, sigmas_m = label(*drive(bias, 4.0), votes)
     assert errors_m(poses).max() < 0.3
     assert np.median(sigmas_m) < 1
+
+
+def test_a_narrow_peak_outvotes_a_higher_but_broad_one():
+    def bump(x, y, sigma_m):
+        return np.exp(-0.5 * ((OFFSETS.xs - x) ** 2 + (OFFSETS.ys[:, None] - y) ** 2) / sigma_m**2)
+
+    log_ratio = 6 * bump(-4, 2, 0.8) + 9 * bump(6, -4, 5.0) - 5
+    row, column = np.divmod(sharpened(PoseScores(log_ratio[None], np.zeros(1), OFFSETS)).argmax(), OFFSETS.width)
+    assert [OFFSETS.xs[column], OFFSETS.ys[row]] == pytest.approx([-4, 2], abs=0.4)
 
 
 def test_without_votes_the_labels_stay_on_gnss_and_say_so():

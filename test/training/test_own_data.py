@@ -141,6 +141,14 @@ def test_a_papers_weights_replay_a_drive(scene, tmp_path):
     assert figures["matches"] > 0
 
 
+def test_adapt_does_not_train_on_a_drive_that_it_cannot_place(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr(adapting, "votes", lambda matcher, keyframes, poses: [np.ones((81, 81))] * len(poses))
+    files = write_recording(tmp_path, simulate_drive(scene, speed_m_s=8, frame_rate_hz=1, rigs=[RIG]))
+    printed = crossview("adapt", files.bag, "--imagery", files.imagery, "--out", tmp_path / "out")
+    assert "Only 0% of the drive" in printed
+    assert "holds the old weights" in printed
+
+
 def test_adapt_keeps_the_old_weights_when_training_spoils_them(scene, tmp_path, monkeypatch):
     monkeypatch.setattr(adapting, "_PLAN", Plan(1, 1, 1, learning_rate=0.3, asam_rho=0.0))
     monkeypatch.setattr(adapting, "_CHECKS", 4)

@@ -57,11 +57,17 @@ def adapt(
     figures = {name: value for name, value in vars(outcome).items() if name != "weights"}
     save_text(out / "adaptation.json", json.dumps({"version": 1} | figures, indent=2) + "\n")
     save_weights(out / FILE_NAME, outcome.weights)
-    typer.echo(
-        f"On the held-back stretch, single matches lie {outcome.old_error_m:.2f} m from the smoothed trajectory with "
-        f"the old weights and {outcome.new_error_m:.2f} m with the new."
-    )
-    kept = "the new weights" if outcome.improved else "the old weights, as the new ones are not clearly better"
+    if outcome.old_error_m is None:
+        typer.echo(
+            f"Only {outcome.placed_share:.0%} of the drive could be placed on the imagery, which is too little to "
+            "learn from. Check the set-up with `crossview doctor`, or record more bends and junctions, or use RTK."
+        )
+    else:
+        typer.echo(
+            f"On the held-back stretch, single matches lie {outcome.old_error_m:.2f} m from the smoothed trajectory "
+            f"with the old weights and {outcome.new_error_m:.2f} m with the new."
+        )
+    kept = "the new weights" if outcome.improved else "the old weights"
     typer.echo(f"{out} holds {kept}. Use them with --set model.weights={out}")
     if not outcome.complete:
         raise typer.Exit(130)

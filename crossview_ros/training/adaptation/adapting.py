@@ -32,6 +32,7 @@ HELD_BACK_SHARE = 0.2
 _GAP_M = 20.0  # views this close to the held-back stretch show its ground
 _ROUNDS = 2  # the second has better labels
 _SURE_M = 1.0
+_LEAST_PLACED = 0.5  # views of the wrong place get a few keyframes that sure by chance
 _PLAN = Plan(batch_size=8, cached=10, reuse=4, learning_rate=FINE_TUNING_RATE, asam_rho=0.0)
 _CHECKS = 100
 _WORST_M = 5.0  # a match that is further off is simply wrong
@@ -43,12 +44,10 @@ _USEFUL_M = 2.5  # no better than this, and the trajectory that it is measured a
 class Outcome:
     weights: Weights
     improved: bool
-    old_error_m: float
-    new_error_m: float
-    trained_on: int
-    held_back: int
-    label_sigma_m: float
-    complete: bool
+    placed_share: float  # of the keyframes that could be trained on, by the old weights
+    old_error_m: float | None = None  # on the held-back stretch; None if too few were placed to train at all
+    new_error_m: float | None = None
+    complete: bool = True
 
 
 @dataclass(frozen=True)
@@ -80,12 +79,20 @@ def adapt(
         raise CrossviewError(
             old_matcher.problem or "the imagery shows nothing along this drive; give another --imagery"
         )
+
+    def labels(voted: np.ndarray) -> tuple[list[Pose2], list[int]]:
+        poses, sigmas_m = label(keyframes, coarse, voted)
+        return poses, [index for index in imaged if sigmas_m[index] <= _SURE_M]
+
+    # Training would make the weights agree with any labels, right or wrong. So this is asked of the old ones.
+    if (placed_share := len(labels(old_votes)[1]) / len(imaged)) < _LEAST_PLACED:
+        return Outcome(old, False, placed_share)
     new, complete, rounds = old, True, min(_ROUNDS, steps)
     for number in range(rounds):
-        poses, sigmas_m = label(keyframes, coarse, new_votes)
-        limit_m = max(_SURE_M, float(np.median(sigmas_m[imaged])))
-        sure = [index for index in imaged if sigmas_m[index] <= limit_m]
-        say(f"Round {number + 1} of {rounds}: training on {len(sure)} keyframes placed to within {limit_m:.1f} m")
+        poses, sure = labels(new_votes)
+        if len(sure) < _LEAST_PLACED * len(imaged):
+            break
+        say(f"Round {number + 1} of {rounds}: training on {len(sure)} keyframes")
         pairs = Pairs(Drive(keyframes, poses, site.imagery, site.frame), sure, pick_device(settings))
         new, complete = _fine_tune(new, pairs, settings, steps // rounds, _ROUNDS * seed + number)
         new_matcher, new_votes = survey(new)
@@ -97,8 +104,7 @@ def adapt(
     checked = np.resize(np.random.default_rng(seed).permutation(held_back), _CHECKS).tolist()
     old_m, new_m = (_error_m(each, keyframes, reference, sorted(checked)) for each in (old_matcher, new_matcher))
     improved = new_m < min((1 - _NEEDED_GAIN) * old_m, _USEFUL_M)
-    label_sigma_m = float(np.median(sigmas_m[sure]))
-    return Outcome(new if improved else old, improved, old_m, new_m, len(sure), len(held_back), label_sigma_m, complete)
+    return Outcome(new if improved else old, improved, placed_share, old_m, new_m, complete)
 
 
 def split(poses: Sequence[Pose2]) -> tuple[list[int], list[int]]:

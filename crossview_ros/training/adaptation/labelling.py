@@ -11,12 +11,11 @@ from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
-from scipy.special import logsumexp
 
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.geometry.resampling import resample
-from crossview_ros.matching.interface import MapMatcher, Query, SearchWindow
+from crossview_ros.matching.interface import MapMatcher, PoseScores, Query, SearchWindow
 from crossview_ros.training.datasets.drive import RTK_SIGMA_M, YAW_RANGE_RAD, sigma_m
 from crossview_ros.training.datasets.keyframes import Keyframe
 from crossview_ros.training.pose_graph import optimize
@@ -26,21 +25,31 @@ OFFSETS = Grid.around(0.0, 0.0, 0.4, 81)
 _DRIFT_M = 0.15  # of the offset, from one keyframe to the next
 _OVERLAP = 4.0  # this many neighbouring views count as one
 _GNSS_MEMORY = 50  # and this many keyframes' fixes
+_BROAD_M = 2.0
 _MISLEADING_SHARE = 0.05
 _XY = np.dstack(np.meshgrid(OFFSETS.xs, OFFSETS.ys))
 
 
 def votes(matcher: MapMatcher, keyframes: Sequence[Keyframe], poses: Sequence[Pose2]) -> Iterator[np.ndarray]:
-    """Each view's log-likelihood ratio of `OFFSETS` from its pose; 0 where it has nothing to say."""
+    """What each view says for `OFFSETS` from its pose, as a log-ratio; 0 where it has nothing to say."""
     for key, pose in zip(keyframes, poses, strict=True):
         window = SearchWindow(pose, RADIUS_M, YAW_RANGE_RAD)
         matcher.prepare(window)
         if match := matcher.match(Query(key.estimate.stamp_ns, key.view, window)):
             scores = match.scores
-            any_yaw = (logsumexp(scores.log_ratio, axis=0) - math.log(len(scores.yaws_rad))).astype(np.float32)
-            yield resample(any_yaw, scores.grid, OFFSETS, Pose2(pose.x, pose.y))
+            yield resample(sharpened(scores), scores.grid, OFFSETS, Pose2(pose.x, pose.y))
         else:
             yield np.zeros(_XY.shape[:2], np.float32)
+
+
+def sharpened(scores: PoseScores) -> np.ndarray:
+    """How much likelier each position is than the few metres around it, at any yaw.
+
+    Weights that meet a new look favour whole areas by mistake, taking snow for pavement, and do so in every view.
+    What still matches truly is edges, and those give narrow peaks.
+    """
+    ratio = np.exp(scores.log_ratio.astype(float).clip(-100, 100)).mean(axis=0)
+    return np.log(ratio / cv2.GaussianBlur(ratio, (0, 0), _BROAD_M / scores.grid.m_per_px)).astype(np.float32)
 
 
 def label(keyframes: Sequence[Keyframe], poses: Sequence[Pose2], voted: np.ndarray) -> tuple[list[Pose2], np.ndarray]:
