@@ -22,6 +22,7 @@ from crossview_ros.fusion.lock import Lock
 from crossview_ros.fusion.motion import HISTORY_S, SILENCE_S, Motion, Waypoint
 from crossview_ros.fusion.smoothing import Smoothing
 from crossview_ros.fusion.track import Track
+from crossview_ros.fusion.turns import Turns
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.ground.observer import Observation
 from crossview_ros.matching.interface import Match, SearchWindow
@@ -42,6 +43,7 @@ class Fuser:
         self._origin_ns: int | None = None
         self._now_s = 0.0
         self._motion, self._course, self._sight, self._smoothing = Motion(), Course(), Sight(), Smoothing()
+        self._turns = Turns()
         self._free: Track | None = None
         self._lock = Lock(settings.imagery_sigma_m)
         self._waiting: deque[LocalFix] = deque()
@@ -65,6 +67,10 @@ class Fuser:
     @property
     def _track(self) -> Track | None:
         return self._lock.track or self._free
+
+    @property
+    def _tracks(self) -> list[Track]:
+        return [track for track in (self._free, self._lock.track) if track]
 
     def clock_went_back(self, stamp_ns: int) -> bool:
         return self._seconds(stamp_ns) < self._now_s - HISTORY_S
@@ -102,9 +108,14 @@ class Fuser:
     def add_observation(self, seen: Observation) -> None:
         time_s, step = self._seconds(seen.stamp_ns), seen.step
         self._sight.saw(time_s, seen.problem)
-        if step and (seen.slipping or not self._motion.has_wheels(time_s)):
-            start_s, end_s = self._seconds(step.start_ns), self._seconds(step.end_ns)
-            self._motion.add_visual(start_s, end_s, step.motion, step.covariance)
+        if step:
+            start, end = self.waypoint(step.start_ns), self.waypoint(step.end_ns)
+            if seen.slipping or not self._motion.has_wheels(time_s):
+                self._motion.add_visual(start.time_s, end.time_s, step.motion, step.covariance)
+            elif reading := self._turns.add(start, end, step.motion.yaw_rad, step.covariance[2, 2]):
+                with self._correcting():
+                    for track in self._tracks:
+                        track.add_reading(reading)
         self._advance(time_s)
 
     def add_fix(self, fix: Fix, xy: np.ndarray) -> None:
@@ -154,8 +165,8 @@ class Fuser:
             fix = self._waiting.popleft()
             with self._correcting():
                 self._add_fix(replace(fix, waypoint=self._motion.at(fix.waypoint.time_s)))
-        for track in (self._free, self._lock.track):
-            if track and reached_s - track.graph.waypoint.time_s > NODE_PERIOD_S:
+        for track in self._tracks:
+            if reached_s - track.graph.waypoint.time_s > NODE_PERIOD_S:
                 track.graph.add(self._motion.at(reached_s))
 
     def _add_fix(self, fix: LocalFix) -> None:

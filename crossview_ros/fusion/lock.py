@@ -20,12 +20,13 @@ from crossview_ros.matching.interface import RADIUS_SIGMAS, Match, PoseScores, S
 
 RADIUS_M = (5.0, 30.0)
 MIN_YAW_RANGE_RAD = math.radians(10)
-VIEW_M = 10.0  # mosaics this far apart count as independent
+VIEW_M = 10.0  # mosaics this far apart have rival peaks of their own
+FRESH = 0.5  # but the small errors of the true peak last twice as far
 FRUITLESS_M = 60.0
 
 # Margins, credit and support are natural logarithms of odds.
 DISCORD_COST = 2.0
-WINNING_MARGIN = 3.0
+WINNING_MARGIN = (3.0, 9.0)
 HOPELESS_MARGIN = -4.0
 MAX_CREDIT = 15.0
 MAX_SUPPORT = 1.5
@@ -83,7 +84,7 @@ class Lock:
             self._evidence = Evidence()  # or a bad stretch would outvote the good one after it
         elif self._wins(verdict.posterior, margin, waypoint):
             return self._take(free, waypoint, verdict.posterior.without(prior, barely=0.95), margin)
-        return self._follow(waypoint, match, weight)
+        return self._follow(waypoint, match, FRESH * weight)
 
     def _prior(self, free: Track, waypoint: Waypoint) -> Gaussian:
         """Where to look: around the lock, further when it is in doubt, or else wherever GNSS allows."""
@@ -104,7 +105,9 @@ class Lock:
     def _wins(self, best: Gaussian, margin: float, waypoint: Waypoint) -> bool:
         """One sharp direction is enough: on a straight road the other stays with GNSS."""
         sharp = best.axes_m[0] < WINNING_SIGMA_M and best.yaw_sigma_rad < WINNING_SIGMA_RAD
-        if not (sharp and margin > WINNING_MARGIN and self._evidence.views > WINNING_VIEWS):
+        # A long search has had many tries at a coincidence, and hints that the imagery is wrong.
+        bar = np.interp(self._searched_m, (0, 2 * FRUITLESS_M), WINNING_MARGIN)
+        if not (sharp and margin > bar and self._evidence.views > WINNING_VIEWS):
             return False
         if self.track is None:
             return True
@@ -114,11 +117,11 @@ class Lock:
         track = free.fork()
         if not track.graph.heading_known:
             track.turn_to(waypoint, measured.mean[2], state.LOST_HEADING_RAD / 2)
-        if not track.add_match(waypoint, measured, 1.0, self._imagery_sigma_m):
+        if not track.add_match(waypoint, measured, FRESH, self._imagery_sigma_m):
             return None
         self.track, self.matched, self.risk = track, waypoint, np.zeros((3, 3))
         self._credit, self._support = min(margin, MAX_CREDIT), MAX_SUPPORT
-        return measured
+        return Gaussian(measured.mean, measured.covariance / FRESH)
 
     def _follow(self, waypoint: Waypoint, match: Match, weight: float) -> Gaussian | None:
         if self.track is None or self.doubted:

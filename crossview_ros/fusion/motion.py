@@ -20,9 +20,9 @@ ACCELERATION_M_S2 = 2.0
 VIEW_ARM_M = 5.0  # turning by a radian shows about as much new ground as driving this far
 
 # What remains of wheel odometry's error once the graph has taken out its scale and its drift.
-WHEEL_M2_PER_M = 0.03**2
-WHEEL_RAD2_PER_M = math.radians(0.1) ** 2
-WHEEL_RAD2_PER_RAD = math.radians(1.0) ** 2
+WHEEL_M2_PER_M = 0.02**2
+WHEEL_RAD2_PER_M = math.radians(0.07) ** 2
+WHEEL_RAD2_PER_RAD = math.radians(0.7) ** 2
 
 
 class Waypoint(NamedTuple):

@@ -124,6 +124,9 @@ class Track:
         chi2 = self.graph.innovation(Reading(waypoint, measured.covariance, model))[1]
         return self._add(Reading(waypoint, measured.covariance / weight, model), chi2)
 
+    def add_reading(self, reading: Reading) -> None:
+        self._add(reading, self.graph.innovation(reading)[1])
+
     def _add(self, reading: Reading, chi2: float) -> bool:
         """Robust weights come from the innovation: a kernel on the residual would shun the cure for a vague prior."""
         if not chi2 < GATE:

@@ -98,6 +98,17 @@ def test_the_odometrys_scale_and_drift_are_learnt_before_an_outage():
     assert run.between(30).states == {State.DEAD_RECKONING}
 
 
+def test_images_calibrate_the_turns_of_a_skid_steered_robot():
+    drive, pose, before, skidding = drive_along(gnss="rtk", outage=True), Pose2(), None, []
+    for measurement in drive.measurements:
+        if isinstance(measurement, Odometry):
+            step = (before or measurement).odom_T_base.inverse() @ measurement.odom_T_base
+            before, pose = measurement, pose @ replace(step, yaw_rad=1.1 * step.yaw_rad)
+            measurement = replace(measurement, odom_T_base=pose)
+        skidding.append(measurement)
+    assert blind(drive, measurements=skidding).between(25).yaw_errors_deg.max() < 1.5
+
+
 def test_gnss_alone_is_followed_with_no_heading():
     run = blind(drive_along(odometry="none"), problem=lambda time_s: "the image is dark").settled
     assert run.rmse_m < 1.1 * run.gnss_rmse_m
