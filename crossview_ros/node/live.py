@@ -6,6 +6,7 @@ so map→odom keeps the odometry's pace whatever they are doing.
 
 from __future__ import annotations
 
+import ctypes
 import logging
 import math
 import time
@@ -40,6 +41,7 @@ from crossview_ros.node.worker import Worker
 from crossview_ros.settings import Settings
 
 TICK_S = 0.25
+TRIM_S = 15.0
 ODOMETRY_GAP_S = 0.5  # after this long without odometry, fixes and images set the pace
 log = logging.getLogger(__name__)
 
@@ -72,7 +74,9 @@ class LiveLocalizer:
         self._wiring = Wiring(node, settings, self._inputs, self._broadcaster, self._take)
         node.create_service(Trigger, "~/reset", self._serve_reset)
         # On the steady clock, so that a /clock that stands still cannot silence the diagnostics.
-        node.create_timer(TICK_S, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        node.create_timer(TICK_S, self._tick, clock=steady)
+        node.create_timer(TRIM_S, partial(self._mapping.submit, _return_free_memory, "trim"), clock=steady)
         log.info("ready")
 
     def close(self) -> None:
@@ -187,3 +191,8 @@ class LiveLocalizer:
         response.success, response.message = True, "starting afresh from the next fix, with the same datum"
         log.info("reset: %s", response.message)
         return response
+
+
+def _return_free_memory() -> None:
+    """Searches of changing size leave holes in glibc's heaps, which it would keep: 230 MB after ten minutes."""
+    ctypes.CDLL(None).malloc_trim(0)
