@@ -49,11 +49,10 @@ def search(
     steps_m = (torch.arange(side, device=prior.device) - (side - 1) / 2) * CELL_M
     xy = torch.stack(torch.broadcast_tensors(steps_m, -steps_m[:, None]), -1).flatten(0, 1)
     logits = log_ratio.flatten(2) + _log_prior(xy, prior).log_softmax(0) - math.log(len(yaws_rad))
-    evidence = logits.logsumexp((1, 2))
-    posterior = (logits - evidence[:, None, None]).exp()
+    together = logits.mean(0).logsumexp(1)
 
     # The heading bins are centred on the best heading, so that no border splits it.
-    by_yaw = posterior.sum(2).mean(0)
+    by_yaw = together.softmax(0)
     turns = _wrapped(yaws_rad - yaws_rad[:, None])
     in_bin = (turns.abs() < math.pi / HEADING_BINS).float()
     best = (in_bin @ by_yaw + by_yaw).argmax()[None]
@@ -71,7 +70,7 @@ def search(
     counted = torch.maximum(winning, (1 - by_yaw @ winning > _RIVAL_SHARE).float())
     weights = (logits + counted.log()[:, None]).flatten(1).softmax(1)
     covariance = _second_moments(weights, (poses - means.mean(0))[None]).mean(0)
-    return Found(log_ratio.mean(0), sample_poses.mean(0), covariance, sample_poses, evidence.mean())
+    return Found(log_ratio.mean(0), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0))
 
 
 def _log_prior(xy: Tensor, prior: Tensor) -> Tensor:

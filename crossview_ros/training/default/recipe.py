@@ -14,8 +14,10 @@ from torch.utils._pytree import tree_map
 from crossview_ros.matching.default import pack
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.encoder import Encoder
+from crossview_ros.model.hardware import pick_dtype
 from crossview_ros.model.network import Network, ground_picture, map_picture
 from crossview_ros.model.weights import Weights
+from crossview_ros.settings.model import ModelSettings
 from crossview_ros.simulation.atlas import Views
 from crossview_ros.training.default.losses import MISMATCHED_SHARE, Examples, Luck, losses
 
@@ -28,8 +30,8 @@ class ViewSource(Protocol):
 class Plan:
     batch_size: int = 32
     cached: int = 10  # views that are rendered and encoded at a time, for each slot of the batch
-    reuse: int = 2  # how often each is trained on
-    learning_rate: float = 2e-3
+    reuse: int = 3  # how often each is trained on
+    learning_rate: float = 1e-3
     asam_rho: float = 0.5
     tune_encoder: bool = False
 
@@ -95,7 +97,8 @@ class DefaultRecipe:
 
 
 def encoded(encoder: Encoder, views: Views) -> Examples:
-    with torch.autocast("cuda", torch.float16, enabled=views.pose.is_cuda):
+    dtype = pick_dtype(ModelSettings(), device := views.pose.device)
+    with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
         aerial = map_picture(encoder, views.aerial, views.imaged)
         ground = ground_picture(encoder, views.ground, views.range_m)
     aerial, ground = (picture._replace(patches=picture.patches.half()) for picture in (aerial, ground))
