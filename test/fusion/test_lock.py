@@ -83,7 +83,7 @@ def test_a_wrong_lock_is_dropped_and_the_relock_announced(wrong):
     run = localize(drive_along(), lambda time_s, truth: [Peak(wrong @ truth if time_s < 15 else truth)])
     before, after = run.between(12, 15), run.between(35)
     assert before.tracked and before.errors_m.min() > 2
-    assert after.tracked and after.errors_m.max() < 0.6
+    assert after.tracked and after.errors_m.max() < 0.8 and after.inside_95 == 1
     assert after.estimates[0].health.relocks > before.estimates[-1].health.relocks
 
 
