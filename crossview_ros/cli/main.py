@@ -5,24 +5,25 @@ from __future__ import annotations
 import atexit
 import gc
 import importlib
-import pkgutil
 import sys
 
 import typer
 
-from crossview_ros.cli import commands
 from crossview_ros.errors import CrossviewError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+_USING = ("demo", "doctor", "replay", "locate", "prefetch", "bench")
+_TRAINING = ("simulate", "train", "evaluate", "adapt", "export")
+_TRAINING_EXTRA = {"onnx", "onnxscript", "tensorboard", "transformers"}
 
-
-@app.callback()
-def crossview() -> None:
-    """Localize a ground robot by matching its camera against aerial imagery."""
-
-
-for module in pkgutil.iter_modules(commands.__path__):
-    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name))
+app = typer.Typer(
+    help="Localize a ground robot by matching its camera against aerial imagery.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in (*_USING, *_TRAINING):
+    app.command()(getattr(importlib.import_module(f"crossview_ros.cli.commands.{name}"), name))
 
 
 def main() -> None:
@@ -33,3 +34,7 @@ def main() -> None:
         app()
     except (CrossviewError, OSError) as error:
         sys.exit(f"crossview: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_EXTRA:
+            raise
+        sys.exit(f"crossview: this needs {error.name}; run pip install '.[train]' in the clone")

@@ -18,13 +18,13 @@ from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.ground.view import GroundView
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.matching.interface import MAX_RADIUS_M, Match, PoseScores, Query, SearchWindow
-from crossview_ros.matching.map_cache import MapCache, Square
+from crossview_ros.matching.map_cache import MapCache, Square, blend
 from crossview_ros.matching.replaying import GPU_LOCK, Function, Replayed
 from crossview_ros.matching.search import Found, search
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.encoder import Encoder
 from crossview_ros.model.hardware import pick_device, pick_dtype
-from crossview_ros.model.layout import CELL_M, CELL_PX, FINE_PX, VIEW_PX, YAW_STEPS
+from crossview_ros.model.layout import BLOCK_PX, CELL_M, CELL_PX, FINE_PX, VIEW_PX, YAW_STEPS
 from crossview_ros.model.network import VIEW_TOKENS, Architecture, MapFeatures, Network, ground_picture, map_picture
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
@@ -72,6 +72,7 @@ class DefaultMatcher:
         self._update: Function = self._search
         if self.device.type == "cuda":
             self._exclusive, self._update = GPU_LOCK, Replayed(self._search, self.device)
+            self._warm_up()
 
     def on(self, imagery: ImagerySource, frame: LocalFrame) -> BoundMatcher:
         return BoundMatcher(self, MapCache(imagery, frame, self.encode_block))
@@ -83,7 +84,9 @@ class DefaultMatcher:
             return self.network.encode_map(map_picture(self.encoder, _colours(colours), imaged[None, None]))
 
     @torch.no_grad()
-    def locate(self, query: Query, cache: MapCache) -> tuple[Found, np.ndarray, np.ndarray] | None:
+    def locate(
+        self, query: Query, features: Callable[[Square], MapFeatures | None]
+    ) -> tuple[Found, np.ndarray, np.ndarray] | None:
         """The search's raw result on the host, with the yaws that it tried and the place it measures from."""
         window, square = query.window, Square.around(query.window)
         yaws_rad = _yaws(window)
@@ -97,13 +100,25 @@ class DefaultMatcher:
         )
         temperature = self.calibration.temperature
         with self._exclusive:
-            if (aerial := cache.features(square)) is None:
+            if (aerial := features(square)) is None:
                 return None
             side = VIEW_PX // CELL_PX + 2 * reach
             cells, fine = _crop(aerial.cells, shift, side), _crop(aerial.fine, shift * (CELL_PX // FINE_PX), 2 * side)
             small = (torch.tensor(values, dtype=torch.float32) for values in (normal, yaws_rad, numbers, temperature))
             outputs = self._update(*_tensors(query.view), aerial.tokens, cells, fine, *small)
             return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, origin_m
+
+    def _warm_up(self) -> None:
+        """Plan the kernels and capture the usual searches now, so that the first frames do not wait for that."""
+        noise = np.random.default_rng(0).integers(0, 256, (BLOCK_PX, BLOCK_PX, 3), np.uint8)
+        block = self.encode_block(noise, np.ones(noise.shape[:2], bool))
+        ones = np.ones((VIEW_PX, VIEW_PX), np.float32)
+        for radius_m, yaw_range_rad in ((5.0, math.radians(10)), (12.0, math.pi)):
+            window = SearchWindow(Pose2(), radius_m, yaw_range_rad)
+            self.locate(
+                Query(0, GroundView(noise[:VIEW_PX, :VIEW_PX], ones, 0 * ones), window),
+                lambda square: MapFeatures(*(blend(square, {(0, 0): raster}) for raster in block)),
+            )
 
     def _search(self, rgb: Tensor, range_m: Tensor, movable: Tensor, *rest: Tensor) -> Found:
         tokens, cells, fine, normal, yaws_rad, numbers, temperature = rest
@@ -129,7 +144,7 @@ class BoundMatcher:
         self._cache.prepare(Square.around(window))
 
     def match(self, query: Query) -> Match | None:
-        if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache)):
+        if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache.features)):
             return None
         found, yaws_rad, origin_m = result
         if not found.log_ratio.abs().max() > 1e-3:  # the imagery ends before the search begins

@@ -68,6 +68,7 @@ class Square:
 @dataclass(frozen=True)
 class _Block:
     features: MapFeatures | None  # None where there is no imagery
+    valid_share: float
     problem: str
     read_at_s: float
 
@@ -83,37 +84,38 @@ class MapCache:
         self.problem = ""
 
     def prepare(self, square: Square) -> None:
-        problems = []
         for key in square.blocks():
             block = self._blocks.get(key)
             if block is None or (block.problem and time.monotonic() - block.read_at_s > _RETRY_S):
-                block = self._read(key)
-            problems.append(block.problem)
+                block = self._read(key, block)
             with self._lock:
                 self._blocks[key] = block
                 self._blocks.move_to_end(key)
                 if len(self._blocks) > _CAPACITY:
                     self._blocks.popitem(last=False)
-        self.problem = max(problems)
 
     def features(self, square: Square) -> MapFeatures | None:
         """What is prepared of the square; None if nothing is."""
         with self._lock:
             found = {key: self._blocks.get(key) for key in square.blocks()}
+        self.problem = max(block.problem if block else "the imagery has not arrived yet" for block in found.values())
         parts = {key: block.features for key, block in found.items() if block and block.features}
         if not parts:
             return None
-        identity = [id(features) for features in parts.values()]
-        if not (self._last and self._last[:2] == (square, identity)):
-            layers = (_blend(square, {key: part[index] for key, part in parts.items()}) for index in range(3))
-            self._last = square, identity, MapFeatures(*layers), parts  # holding the parts keeps their ids theirs
-        return self._last[2]
+        identity, last = [id(features) for features in parts.values()], self._last
+        if not (last and last[:2] == (square, identity)):
+            layers = (blend(square, {key: part[index] for key, part in parts.items()}) for index in range(3))
+            self._last = last = square, identity, MapFeatures(*layers), parts  # the parts keep their ids in use
+        return last[2]
 
-    def _read(self, key: Key) -> _Block:
+    def _read(self, key: Key, before: _Block | None) -> _Block:
         east_m, north_m = (index * _STRIDE * UNIT_M for index in key)
         patch = self._imagery.read(self._frame, Grid.around(east_m, north_m, PIXEL_M, BLOCK_PX))
         valid = patch.valid & ~_featureless(patch.rgb)
-        return _Block(self._encode(patch.rgb, valid) if valid.mean() > 0.02 else None, patch.problem, time.monotonic())
+        share = float(valid.mean())
+        if before and share <= before.valid_share:
+            return _Block(before.features, before.valid_share, patch.problem, time.monotonic())
+        return _Block(self._encode(patch.rgb, valid) if share > 0.02 else None, share, patch.problem, time.monotonic())
 
 
 def _featureless(rgb: np.ndarray) -> np.ndarray:
@@ -122,7 +124,7 @@ def _featureless(rgb: np.ndarray) -> np.ndarray:
     return cv2.dilate((spread == 0).view(np.uint8), np.ones((45, 45), np.uint8)) > 0
 
 
-def _blend(square: Square, blocks: dict[Key, Tensor]) -> Tensor:
+def blend(square: Square, blocks: dict[Key, Tensor]) -> Tensor:
     like = next(iter(blocks.values()))
     block_px = like.shape[-1]
     per_unit = block_px // (2 * _BLOCK_HALF)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -37,6 +38,10 @@ class Replayed:
             self._function(*slots)  # libraries make their plans and handles on first use, which a capture forbids
         torch.cuda.current_stream().wait_stream(side)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side):
-            outputs = self._function(*slots)
+        gc.disable()  # freeing another matcher's graph in the middle would spoil this one
+        try:
+            with torch.cuda.graph(graph, stream=side):
+                outputs = self._function(*slots)
+        finally:
+            gc.enable()
         return graph, slots, outputs

@@ -20,7 +20,7 @@ class Calibration:
     floor_m: float = 0.2
     floor_rad: float = 0.01
     evidence_slope: float = 1.0
-    evidence_offset: float = 0.0
+    evidence_offset: float = -0.5  # no evidence at all is no match
 
     def probability(self, evidence: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.evidence_slope * evidence + self.evidence_offset) / 2)

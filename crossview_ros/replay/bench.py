@@ -6,7 +6,6 @@ import resource
 import time
 from collections import defaultdict
 from dataclasses import replace
-from importlib.util import find_spec
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import transformers
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import Camera
@@ -54,8 +54,6 @@ class _Laps:
 
 def bench(settings: Settings, length_m: float, seed: int) -> dict[str, Any]:
     """Milliseconds for each stage and for the whole. Map encoding comes in bursts, so it is shared out evenly."""
-    if not find_spec("transformers"):
-        raise CrossviewError("the yardstick needs transformers; run pip install '.[train]' in the clone")
     matcher = load_matcher(settings.model)
     laps = _Laps()
     if isinstance(matcher, DefaultMatcher) and matcher.device.type == "cpu":
@@ -103,6 +101,8 @@ def _drive(path: Path, localizer: Localizer, settings: Settings, laps: _Laps) ->
         laps.lap("mosaic and visual odometry" if isinstance(measurement, Frame) else "pose graph")
         if query:
             localizer.prepare()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             laps.lap(MAP_STAGE)
             match = localizer.match(query)
             laps.lap("search" if "encoder" in laps.updates[-1] else "network and search")
@@ -114,9 +114,11 @@ def _drive(path: Path, localizer: Localizer, settings: Settings, laps: _Laps) ->
 
 def _yardstick_ms() -> float:
     """One eager fp32 ResNet-50 pass over 1×3×512×512 on the CPU. Figures in yardsticks carry between machines."""
-    from transformers import ResNetConfig, ResNetModel
-
-    resnet, image, times_s = ResNetModel(ResNetConfig()).eval(), torch.randn(1, 3, 512, 512), []
+    resnet, image, times_s = (
+        transformers.ResNetModel(transformers.ResNetConfig()).eval(),
+        torch.randn(1, 3, 512, 512),
+        [],
+    )
     with torch.inference_mode():
         for _ in range(12):
             started_s = time.perf_counter()

@@ -96,6 +96,8 @@ def train(recipe: Recipe, run: Run) -> bool:
             for group, peak in zip(optimizer.param_groups, peaks, strict=True):
                 group["lr"] = peak * _schedule(step / run.steps, 1 / run.steps)
             nn.utils.clip_grad_norm_(parameters, _GRADIENT_LIMIT)
+            for gradient in (parameter.grad for parameter in parameters if parameter.grad is not None):
+                gradient.nan_to_num_(0, 0, 0)  # one bad batch must not end the run, nor every resumed one
             optimizer.step()
             done = step + 1
             if log and step % _LOG_PERIOD == 0:
@@ -115,10 +117,8 @@ def train(recipe: Recipe, run: Run) -> bool:
 
 
 def _open_log(out: Path, first: int) -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise CrossviewError("training needs tensorboard: pip install '.[train]' in the clone") from None
+    from torch.utils.tensorboard import SummaryWriter
+
     return SummaryWriter(out / "logs", purge_step=first)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -19,8 +18,6 @@ def export(
 ) -> None:
     """Write the default network as ONNX, for TensorRT or ONNX Runtime."""
     settings, out = resolve_settings(config, overrides).model, new_folder(out)
-    if not find_spec("onnxscript"):
-        raise CrossviewError("exporting needs onnxscript; run pip install '.[train]' in the clone")
 
     from crossview_ros.matching.default import RECIPE, unpack
     from crossview_ros.model.export import export_onnx

@@ -38,7 +38,7 @@ class ResNet(nn.Module):
         super().__init__()
         try:
             from transformers import ResNetConfig, ResNetModel
-        except ImportError:
+        except ImportError:  # the node loads these weights too, so the command line's own hint is not enough
             raise CrossviewError(
                 "the papers' networks need transformers: pip install '.[train]' in the clone"
             ) from None

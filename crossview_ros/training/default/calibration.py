@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from crossview_ros.training.default.trials import Trial, trials
 
 _CHI2_95 = {1: 3.841, 2: 5.991}
 _RIGHT_HEADING_RAD = 0.35
+_LEAST_MATCHES = 20
 
 
 def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, count: int) -> Calibration:
@@ -30,7 +32,9 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
         found = ((trial, bound.match(trial.query)) for trial, bound in cases if trial.matched or not only_matched)
         return [(trial, match) for trial, match in found if match]
 
-    fitted = Calibration(_temperature(matches(Calibration(), True)), 0.0, 0.0, 0.01, 0.0)
+    if len(first := matches(Calibration(), True)) < _LEAST_MATCHES:
+        return _unfitted()
+    fitted = Calibration(_temperature(first), 0.0, 0.0, 0.01, 0.0)
     # A shallow slope keeps the evidence recoverable from the probability, and the prior out of the covariance.
     results = matches(fitted, False)
     probability = np.array([match.probability for _, match in results])
@@ -39,16 +43,23 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     right = np.array([trial.matched for trial, _ in results]) & (abs(errors[:, 2]) < _RIGHT_HEADING_RAD)
     slope, offset = _logistic(evidence, right)
 
-    kept = right & (evidence > 0)
+    kept = right & (evidence > 0) & (slope * evidence + offset > 0)
+    if kept.sum() < _LEAST_MATCHES:
+        return _unfitted()
     covariances = np.array([match.covariance for _, match in results])[kept]
     floor_m = _floor(errors[kept, :2], covariances[:, :2, :2], np.linspace(0.1, 1.0, 46))
     floor_rad = _floor(errors[kept, 2:], covariances[:, 2:, 2:], np.radians(np.linspace(0.3, 3.0, 28)))
     return replace(fitted, floor_m=floor_m, floor_rad=floor_rad, evidence_slope=slope, evidence_offset=offset)
 
 
+def _unfitted() -> Calibration:
+    logging.getLogger(__name__).warning("Too few matches to calibrate on: the weights get a typical calibration")
+    return Calibration()
+
+
 def _temperature(results: list[tuple[Trial, Match]]) -> float:
-    """The one under which the true poses are likeliest."""
-    temperatures = torch.linspace(0.7, 2.5, 37)
+    """The one under which the true poses are likeliest. It never sharpens, as real views are harder than these."""
+    temperatures = torch.linspace(1.0, 2.5, 31)
     log_likelihood = torch.zeros_like(temperatures)
     for trial, match in results:
         scores, window = match.scores, trial.query.window
@@ -70,12 +81,9 @@ def _temperature(results: list[tuple[Trial, Match]]) -> float:
 
 def _logistic(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:
     def cost(line: np.ndarray) -> float:
-        # The pull towards the trained score itself matters only when there are few views.
-        return np.logaddexp(0, -np.where(right, 1, -1) * (line[0] * evidence + line[1])).sum() + np.sum(
-            (line - [1, 0]) ** 2
-        )
+        return np.logaddexp(0, -np.where(right, 1, -1) * (line[0] * evidence + line[1])).sum()
 
-    slope, offset = minimize(cost, np.array([1.0, 0.0])).x
+    slope, offset = minimize(cost, np.array([1.0, -0.5]), bounds=[(0.1, 2.0), (-5.0, Calibration.evidence_offset)]).x
     return float(slope), float(offset)
 
 

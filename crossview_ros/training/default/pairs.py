@@ -50,7 +50,7 @@ class Pairs:
         at = int(rng.integers(count))
         sample = mapped = self._data.sample(self._indices[at], rng)
         if not matched:  # half a drive away, as neighbours show the same place
-            mapped = self._data.sample(self._indices[(at + count // 2) % count], rng)
+            mapped = self._data.sample((self._indices[at] + len(self._data) // 2) % len(self._data), rng)
         pose = rng.uniform(-1, 1, 3) * [TRAINING_RADIUS_M, TRAINING_RADIUS_M, math.pi]
         aerial = resample(mapped.aerial, mapped.grid, _BLOCK, mapped.map_T_base @ Pose2(*pose).inverse())
         view = ground_view(sample)
