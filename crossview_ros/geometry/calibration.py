@@ -45,7 +45,7 @@ def camera_from_info(
 def read_calibration(path: Path | str) -> Camera:
     """The camera of the raw image that a calibration YAML describes."""
     try:
-        fields = _fields(Path(path))
+        fields = _fields(Path(path).expanduser())
         roi = fields.get("roi") or {}
         x_offset, y_offset, width, height = (_whole(roi, key, 0) for key in ("x_offset", "y_offset", "width", "height"))
         matrix = _numbers(fields, "camera_matrix", "k")
@@ -64,26 +64,6 @@ def read_calibration(path: Path | str) -> Camera:
         raise CrossviewError(f"cannot read the calibration {path}: {error.strerror}") from error
     except (CrossviewError, yaml.YAMLError, UnicodeError) as error:
         raise CrossviewError(f"calibration {path}: {' '.join(str(error).split())}") from error
-
-
-def write_calibration(path: Path, camera: Camera) -> None:
-    """Write what `read_calibration` and ROS camera drivers read."""
-
-    def matrix(values: Any) -> dict[str, Any]:
-        rows, columns = np.atleast_2d(values).shape
-        return {"rows": rows, "cols": columns, "data": np.ravel(values).astype(float).tolist()}
-
-    fields = {
-        "image_width": int(camera.width),
-        "image_height": int(camera.height),
-        "camera_name": "camera",
-        "camera_matrix": matrix(camera.matrix),
-        "distortion_model": camera.model,
-        "distortion_coefficients": matrix(camera.distortion),
-        "rectification_matrix": matrix(np.eye(3)),
-        "projection_matrix": matrix(camera.matrix @ np.eye(3, 4)),
-    }
-    path.write_text(yaml.safe_dump(fields, sort_keys=False, default_flow_style=None), encoding="utf-8")
 
 
 def _fields(path: Path) -> dict[str, Any]:

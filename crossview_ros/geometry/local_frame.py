@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import pyproj
 
 from crossview_ros.errors import CrossviewError
 
 EARTH_RADIUS_M = 6_371_000.0
+M_PER_DEG = math.radians(EARTH_RADIUS_M)  # of latitude
 
 
 class LocalFrame:

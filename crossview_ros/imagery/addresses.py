@@ -7,8 +7,9 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from crossview_ros.errors import CrossviewError
-from crossview_ros.imagery.secrets import VARIABLE, key_from_environment, redact, without_keys
+from crossview_ros.imagery.secrets import VARIABLE, key_from_environment, without_keys
 from crossview_ros.imagery.tiles import EQUATOR_M, TileId
+from crossview_ros.settings.redaction import redact
 
 _FIELD = re.compile(r"(\$?)\{([^{}]*)\}")
 _ALIASES = {"zoom": "z", "tilematrix": "z", "tilecol": "x", "tilerow": "y", "bbox-epsg-3857": "bbox", "q": "quadkey"}

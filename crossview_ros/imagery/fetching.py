@@ -10,6 +10,8 @@ from email.utils import mktime_tz, parsedate_tz
 
 import httpx
 
+from crossview_ros.errors import CrossviewError
+
 ATTEMPTS = 3
 RETRY_S = 0.1  # doubles with each attempt
 FAILURES_TO_PAUSE = 8  # tiles in a row: a single bad one must not shut out the rest
@@ -35,7 +37,14 @@ class _Passing(Unavailable):
 class Fetcher:
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
-        self._client = httpx.Client(timeout=timeout_s, follow_redirects=True, headers={"User-Agent": "crossview_ros"})
+        headers = {"User-Agent": "crossview_ros"}
+        try:
+            self._client = httpx.Client(timeout=timeout_s, follow_redirects=True, headers=headers)
+        except (ImportError, ValueError, OSError, httpx.InvalidURL):  # Not quoted: a proxy's URL may hold a password.
+            raise CrossviewError(
+                "Tiles cannot be fetched in this environment: check https_proxy, all_proxy and SSL_CERT_FILE. "
+                "A proxy must be http://, or socks5:// after pip install socksio."
+            ) from None
         self._closed, self._lock = threading.Event(), threading.Lock()
         self._failures, self._back_off_s, self._reason = 0, PAUSE_S[0], ""
         self._paused_until_s = self._retry_after_s = -math.inf  # our own back-off, and the provider's wish

@@ -11,7 +11,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-M_PER_DEGREE = 111_200.0
+from crossview_ros.geometry.local_frame import M_PER_DEG
+
 BORDER_M = 5000.0  # The outlines are off by a kilometre or two, and providers fly a little past their borders.
 
 
@@ -72,7 +73,7 @@ PRESETS = {
 def presets_at(latitude: float, longitude: float) -> list[str]:
     """The preset whose area holds the place, then those of its close neighbours, nearest first."""
     place = np.array([longitude, latitude])
-    scale = M_PER_DEGREE * np.array([math.cos(math.radians(latitude)), 1])
+    scale = M_PER_DEG * np.array([math.cos(math.radians(latitude)), 1])
     depths_m: dict[str, float] = {}
     for name, ring, low, high in _outlines():
         if np.all(np.maximum(low - place, place - high) * scale < BORDER_M):

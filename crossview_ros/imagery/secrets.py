@@ -7,9 +7,6 @@ import re
 from urllib.parse import quote
 
 from crossview_ros.errors import CrossviewError
-from crossview_ros.settings.redaction import redact
-
-__all__ = ["VARIABLE", "is_url", "key_from_environment", "redact", "without_keys"]
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _LOGIN = re.compile(r"(?<=://)[^/?]*@")

@@ -70,12 +70,13 @@ class TileService:
     def request(self, tile: TileId) -> Future[Tile]:
         """What is at hand comes at once, and never queues behind a download."""
         if (known := self._recall(tile)) or self._closed:
-            done: Future[Tile] = Future()
-            done.set_result(known or Tile())
-            return done
+            return _done(known or Tile())
         with self._lock:
             if self._fetcher is None:
-                self._start()
+                try:
+                    self._start()
+                except CrossviewError as error:
+                    return _done(Tile(problem=str(error)))
             if tile not in self._pending:
                 self._pending[tile] = Future()
                 self._queue.put(tile)
@@ -158,3 +159,9 @@ class TileService:
                 f"Downloads from {self.address.name} stopped at {self.hourly_tiles} tiles in an hour (about "
                 f"{megabytes(self.hourly_tiles, self.tile_px):.0f} MB): look for wild fixes, or prefetch the area."
             )
+
+
+def _done(tile: Tile) -> Future[Tile]:
+    future: Future[Tile] = Future()
+    future.set_result(tile)
+    return future

@@ -10,7 +10,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,23 +109,27 @@ class Bag:
         """Topic, arrival and message, in order of arrival. A corrupt message is passed over."""
         store = typestore(self.is_ros1)
         deserialize = store.deserialize_ros1 if self.is_ros1 else store.deserialize_cdr
-        for topic, arrival_ns, data in self._raw(topics, start_ns, stop_ns):
+        return self._converted(self._raw(topics, start_ns, stop_ns), deserialize)
+
+    def cdr_messages(
+        self, topics: Collection[str], start_ns: int | None = None, stop_ns: int | None = None
+    ) -> Iterator[tuple[str, int, bytes]]:
+        """The same as bytes that a ROS 2 publisher takes."""
+        raw = self._raw(topics, start_ns, stop_ns)
+        return self._converted(raw, lambda *typed: bytes(typestore().ros1_to_cdr(*typed))) if self.is_ros1 else raw
+
+    def _converted(
+        self, raw: Iterator[tuple[str, int, bytes]], convert: Callable[[bytes, str], Any]
+    ) -> Iterator[tuple[str, int, Any]]:
+        for topic, arrival_ns, data in raw:
             try:
-                message = deserialize(data, self.topics[topic].kind)
+                message = convert(data, self.topics[topic].kind)
             except Exception:  # generated code raises whatever the bytes lead it to
                 if topic not in self._corrupt:
                     log.warning("%s: a corrupt message is dropped, as any more will be", topic)
                 self._corrupt.add(topic)
             else:
                 yield topic, arrival_ns, message
-
-    def cdr_messages(
-        self, topics: Collection[str], start_ns: int | None = None, stop_ns: int | None = None
-    ) -> Iterator[tuple[str, int, bytes]]:
-        """The same as bytes that a ROS 2 publisher takes."""
-        for topic, arrival_ns, data in self._raw(topics, start_ns, stop_ns):
-            kind = self.topics[topic].kind
-            yield topic, arrival_ns, bytes(typestore().ros1_to_cdr(data, kind)) if self.is_ros1 else data
 
     def _raw(
         self, topics: Collection[str], start_ns: int | None, stop_ns: int | None

@@ -15,6 +15,10 @@ from crossview_ros.messages.problems import Problems
 from crossview_ros.settings.robot import RobotSettings
 
 
+class CorruptImageError(CrossviewError):
+    """One image cannot be decoded. It has been reported, and the drive goes on."""
+
+
 class CameraInput:
     def __init__(self, topic: str, index: int, settings: RobotSettings, mounting: Mounting, problems: Problems) -> None:
         self._topic, self._index, self._mounting, self._problems = topic, index, mounting, problems
@@ -60,6 +64,6 @@ class CameraInput:
             rgb = self._decoder.decode(image, factor)
         except CrossviewError as error:
             self._problems.report(self._topic, "decoding", str(error))
-            raise
+            raise CorruptImageError(str(error)) from error
         self._problems.clear(self._topic, "decoding")
         return rgb

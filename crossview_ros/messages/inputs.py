@@ -17,7 +17,7 @@ from crossview_ros.messages.camera_input import CameraInput
 from crossview_ros.messages.clocks import Clock, Rank
 from crossview_ros.messages.fields import PLANAR, Message, matrix, planar, stamp_ns, usable_covariance
 from crossview_ros.messages.fixes import read_fix
-from crossview_ros.messages.mounting import Mounting
+from crossview_ros.messages.mounting import FOOTPRINT, Mounting
 from crossview_ros.messages.problems import Problems
 from crossview_ros.settings.robot import MOUNT_FIELDS, RobotSettings
 
@@ -80,7 +80,9 @@ class Inputs:
         for edge in message.transforms:
             with self._reporting(f"TF {edge.header.frame_id} → {edge.child_frame_id}"):
                 parent_T_child = matrix(edge.transform.translation, edge.transform.rotation)
-                self._mounting.tree.add(edge.header.frame_id, edge.child_frame_id, parent_T_child, static)
+                # ROS 1 robots and legged ones send the footprint's edge on /tf, yet it is no motion of the robot.
+                on_body = static or edge.header.frame_id.endswith(FOOTPRINT)
+                self._mounting.tree.add(edge.header.frame_id, edge.child_frame_id, parent_T_child, on_body)
 
     def camera_info(self, message: Message, image_topic: str) -> None:
         self._cameras[image_topic].calibrate(message)

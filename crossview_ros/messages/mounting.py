@@ -9,6 +9,7 @@ from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.transforms import TransformTree, frame_name
 from crossview_ros.settings.robot import MOUNT_FIELDS, RobotSettings
 
+FOOTPRINT = "base_footprint"
 MAX_ARM_M = 30.0  # what is further off is not on the robot
 HEIGHTS_M = (0.05, 20.0)
 OVERRIDE = f"set robot.camera_mount to [{', '.join(MOUNT_FIELDS)}]"
@@ -48,7 +49,7 @@ class Mounting:
                 raise CrossviewError("waiting for the first camera, whose height robot.camera_height_m gives")
             return self._camera_height_m - self._first_camera[2, 3]
         prefix, slash, _ = self.base.rpartition("/")
-        footprint = None if self._given else self.sensor(f"{prefix}{slash}base_footprint")
+        footprint = None if self._given else self.sensor(f"{prefix}{slash}{FOOTPRINT}")
         return 0.0 if footprint is None else -footprint[2, 3]
 
     def _optical(self, frame: str) -> np.ndarray:
@@ -56,9 +57,11 @@ class Mounting:
         if base_T_optical is None:
             frames = self.tree.frames
             if frames and self.base not in frames:
+                top, _ = self.tree.top(frame)
+                likely = f", such as {top}" if top != frame else f" among {', '.join(frames[:12])}"
                 raise CrossviewError(
                     f"no transform {self.base} → {frame!r}, as TF has no {self.base}; set robot.base_frame to the "
-                    f"robot's frame among {', '.join(frames[:12])}, or {OVERRIDE}"
+                    f"robot's frame{likely}, or {OVERRIDE}"
                 )
             raise CrossviewError(f"no transform {self.base} → {frame!r}; publish it on /tf_static, or {OVERRIDE}")
         # Taken as optical, a body frame looks at the sky, or lies on its side and looks up, or, hung upside down,

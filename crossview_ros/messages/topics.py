@@ -58,7 +58,7 @@ def choose_topics(kinds: Mapping[str, str], choice: TopicChoice, needs_camera_in
         dict(zip(images, infos, strict=True)),
         choose_fix(kinds if choice.fix else free, choice.fix),
         odom,
-        of_type(kinds, TF),
+        _tf_of(kinds, images),
         clicked[0] if len(clicked) == 1 else None,
         choice.truth,
         odom_from_tf=not (odom or choice.odom),
@@ -93,6 +93,14 @@ def find_topic(kinds: Mapping[str, str], name: str, types: Sequence[str], flag: 
 def of_type(kinds: Mapping[str, str], types: Sequence[str]) -> list[str]:
     standard = ("sensor_msgs/", "nav_msgs/", "geometry_msgs/", "tf2_msgs/")
     return sorted(name for name, kind in kinds.items() if kind.startswith(standard) and kind.split("/")[-1] in types)
+
+
+def _tf_of(kinds: Mapping[str, str], images: Sequence[str]) -> list[str]:
+    """Robots with TF topics in their own namespaces share frame names, so another's must not give the mounts."""
+    topics = of_type(kinds, TF)
+    spaces = {topic: topic.lstrip("/").rpartition("/")[0] for topic in topics}
+    ours = {space for space in spaces.values() if any(name.lstrip("/").startswith(f"{space}/") for name in images)}
+    return [topic for topic in topics if not ours or spaces[topic] in ("", *ours)]
 
 
 def _inputs(kinds: Mapping[str, str], types: Sequence[str]) -> list[str]:

@@ -30,7 +30,7 @@ from crossview_ros.messages.inputs import Inputs
 from crossview_ros.messages.playback import Record, convert
 from crossview_ros.messages.topics import Topics
 from crossview_ros.replay.findings import Finding, Heard, Level, check_messages
-from crossview_ros.replay.recording import check_coverage
+from crossview_ros.replay.recording import borne_out, check_coverage
 from crossview_ros.replay.result import Track
 from crossview_ros.settings import Settings
 from crossview_ros.settings.model import ModelSettings
@@ -113,7 +113,8 @@ class Examination:
     def _coverage(self, heard: Heard, imagery: ImagerySource) -> Finding:
         source = self.settings.imagery.source
         check_coverage(heard.fixes, imagery, source)
-        probes = heard.fixes[:: math.ceil(len(heard.fixes) / COVERAGE_PROBES)]
+        fixes = list(borne_out(heard.fixes)) or heard.fixes
+        probes = fixes[:: math.ceil(len(fixes) / COVERAGE_PROBES)]
         grid = Grid.around(0, 0, VIEW_GRID.m_per_px, VIEW_GRID.width)
         patches = [imagery.read(LocalFrame(fix.latitude, fix.longitude), grid) for fix in probes]
         if problem := next((patch.problem for patch in patches if patch.problem), ""):

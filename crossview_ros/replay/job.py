@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from crossview_ros.errors import CrossviewError
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.imagery.source import ImagerySource
@@ -76,6 +78,8 @@ class ReplayJob:
                 result = run_replay(
                     recording, self.settings, matcher, imagery, truth, on_step, on_progress, should_stop
                 )
+            if result.truth and np.isnan(result.truth.at(result.track.stamps_ns).xy).all():
+                log.warning("%s is known at no pose, so no errors are given; check its stamps and rate", self.truth)
             return self._save(replace(result, warnings=list(dict.fromkeys(warnings))), imagery)
 
     def _check_truth_clock(self, truth: Truth, recording: Recording) -> None:
@@ -90,11 +94,15 @@ class ReplayJob:
         if all(truth.span_ns[1] < low_ns or high_ns < truth.span_ns[0] for low_ns, high_ns in spans_ns):
             raise CrossviewError(
                 f"{self.truth} runs from {truth.span_ns[0] / 1e9:.1f} to {truth.span_ns[1] / 1e9:.1f} s but the drive "
-                f"from {start_ns / 1e9:.1f} to {spans_ns[0][1] / 1e9:.1f} s; stamp it with the clock of the images"
+                f"from {start_ns / 1e9:.1f} to {spans_ns[0][1] / 1e9:.1f} s; stamp it with the clock of the fixes"
             )
 
     def _save(self, result: ReplayResult, imagery: ImagerySource) -> dict[str, Any]:
         out, track, figures = self.out, result.track, metrics(result)
+        if (out / "trajectory.csv").exists():  # an earlier run's extras would pass for this one's
+            extras = {"truth.tum": result.truth, "outputs.mcap": self.write_bag, "video.mp4": self.write_video}
+            for name in (name for name, written in extras.items() if not written):
+                (out / name).unlink(missing_ok=True)
         save_trajectory(out / "trajectory.csv", result)
         save_text(out / "metrics.json", json.dumps(figures, indent=2, ensure_ascii=False) + "\n")
         save_settings(self.settings, out / "settings.yaml")
@@ -102,10 +110,6 @@ class ReplayJob:
         if result.truth:
             save_tum(out / "truth.tum", result.truth.at(track.stamps_ns), result.local_frame)
         save_geojson(out / "tracks.geojson", result)
-        # Under --overwrite, an earlier run's extras would pass for this one's.
-        extras = {"truth.tum": result.truth, "outputs.mcap": self.write_bag, "video.mp4": self.write_video}
-        for name in (name for name, written in extras.items() if not written):
-            (out / name).unlink(missing_ok=True)
         write_report(result, imagery, out / "report.html")
         return figures
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.grid import Grid
-from crossview_ros.geometry.local_frame import LocalFrame
+from crossview_ros.geometry.local_frame import LocalFrame, on_sphere_m
 from crossview_ros.ground.view import VIEW_GRID
+from crossview_ros.imagery.areas import MAX_GAP_M
 from crossview_ros.imagery.online import NO_PRESET
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.measurements import Fix, Frame, InitialPose
@@ -44,7 +48,7 @@ class Recording:
         Returns why the imagery is out of reach, if it is.
         """
         self._check_inputs(settings)
-        fixes = valid_fixes(record for record in self.records() if record[0] == self.topics.fix)
+        fixes = valid_fixes(replace(self, topics=Topics({}, self.topics.fix)).records())
         return check_coverage(fixes, imagery, settings.imagery.source)
 
     def _check_inputs(self, settings: Settings) -> None:
@@ -66,7 +70,7 @@ class Recording:
 def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) -> str:
     """Returns at the first place that has imagery, or whose provider fails for now, with that failure."""
     frame, first, no_preset = None, None, False
-    for fix in fixes:
+    for fix in borne_out(fixes):
         if frame and abs(frame.to_xy(fix.latitude, fix.longitude)).max() < PROBE_M / 2:
             continue
         frame, first = LocalFrame(fix.latitude, fix.longitude), first or fix
@@ -82,3 +86,11 @@ def check_coverage(fixes: Iterable[Fix], imagery: ImagerySource, source: str) ->
             f"{first.longitude:.5f}; give --imagery of that place, or check its georeference"
         )
     return ""
+
+
+def borne_out(fixes: Iterable[Fix]) -> Iterator[Fix]:
+    """Each fix that the next one lies near. A lone one may be a receiver's memory of another town."""
+    for pair in pairwise(fixes):
+        here, there = on_sphere_m(np.array([(fix.latitude, fix.longitude) for fix in pair]))
+        if np.linalg.norm(there - here) < MAX_GAP_M:
+            yield pair[0]

@@ -13,6 +13,7 @@ from crossview_ros.localizer import Localizer
 from crossview_ros.matching.interface import Match, Matcher
 from crossview_ros.measurements import Fix, Frame, Measurement
 from crossview_ros.messages.bags import DamagedBagError
+from crossview_ros.messages.camera_input import CorruptImageError
 from crossview_ros.messages.inputs import Inputs
 from crossview_ros.messages.playback import Record, convert
 from crossview_ros.replay.history import History
@@ -74,8 +75,9 @@ class _Stepper:
         self._match: Match | None = None
 
     def take(self, measurement: Measurement) -> Step | None:
-        localizer, constraint = self._localizer, None
-        with self._timed("ground view" if isinstance(measurement, Frame) else "GNSS and odometry"):
+        localizer, query, constraint = self._localizer, None, None
+        stage = "ground view" if isinstance(measurement, Frame) else "GNSS and odometry"
+        with self._timed(stage), suppress(CorruptImageError):
             query = localizer.add(measurement)
         if isinstance(measurement, Fix):
             self._fix = measurement

@@ -30,8 +30,6 @@ ALIASES = dict.fromkeys(("timestamp", "time_stamp", "stamp", "t"), "time") | {
     "timestamp_s": "stamp_s",
     "time_ns": "stamp_ns",
     "timestamp_ns": "stamp_ns",
-    "latitude_deg": "latitude",
-    "longitude_deg": "longitude",
 }
 
 
@@ -111,9 +109,9 @@ def _stamp_ns(row: Row) -> int:
         time = row.exact("time")
         column, value = "time", round(time * next((10**power for power in (9, 6, 3) if time * 10**power < 2**63), 1))
     else:
-        raise row.error("there is no stamp_ns or stamp_s column; add one, on the clock of the images")
+        raise row.error("there is no stamp_ns or stamp_s column; add one, on the clock of the fixes")
     if not 0 <= value < 2**63:
-        raise row.bad(column, "give a stamp on the clock of the images, in the unit that the column names")
+        raise row.bad(column, "give a stamp on the clock of the fixes, in the unit that the column names")
     return value
 
 
@@ -122,7 +120,8 @@ def _yaw_rad(row: Row) -> float:
         return math.radians(row.number("yaw_deg", limits=(-360, 360)))
     if row.has("bearing_deg"):
         return math.radians(90 - row.number("bearing_deg", limits=(-360, 360)))
-    unclear = (column for column in ("yaw", "heading", "heading_deg", "bearing") if row.has(column))
-    if not row.has("yaw_rad") and (column := next(unclear, None)):
+    if row.has("yaw_rad"):
+        return row.number("yaw_rad")
+    if column := next(filter(row.has, ("yaw", "heading", "heading_deg", "bearing")), None):
         raise row.bad(column, "name the column yaw_deg (from east, to the left) or bearing_deg (by the compass)")
-    return row.number("yaw_rad", math.nan)
+    return math.nan

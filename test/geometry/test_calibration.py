@@ -1,7 +1,8 @@
 import pytest
+from calibration_file import write_calibration
 
 from crossview_ros.errors import CrossviewError
-from crossview_ros.geometry.calibration import camera_from_info, read_calibration, write_calibration
+from crossview_ros.geometry.calibration import camera_from_info, read_calibration
 from crossview_ros.geometry.cameras import Camera
 
 CAMERA = Camera(640, 480, 500.5, 501.0, 320.0, 240.0, "plumb_bob", (-0.2, 0.1, 1e-05, 0.0, 0.0))
@@ -90,3 +91,9 @@ def test_binning_and_region_of_interest():
     assert (binned.width, binned.height, binned.fx, binned.cx) == (1224, 1025, pytest.approx(1174.015), 611.5)
     cut = camera_from_info(2448, 2050, matrix, "plumb_bob", [], (0, 0), (200, 100, 800, 600))
     assert (cut.width, cut.height, cut.cx, cut.cy) == (800, 600, 1023.5, 924.5)
+
+
+def test_a_path_from_a_settings_file_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_calibration(tmp_path / "camera.yaml", CAMERA)
+    assert read_calibration("~/camera.yaml") == CAMERA

@@ -247,3 +247,9 @@ def test_a_bad_url_is_refused_without_quoting_it(opened, source, message):
     with pytest.raises(CrossviewError) as error:
         opened(source.replace("KEY", KEY))
     assert message in str(error.value) and KEY not in str(error.value)
+
+
+def test_an_unusable_proxy_setting_is_a_problem_and_no_crash(opened, server, monkeypatch):
+    monkeypatch.setenv("all_proxy", server.url.replace("http://", f"socks://me:{KEY}@"))
+    patch = opened(server.xyz).read(KARLSRUHE, SPOT)
+    assert ("all_proxy" in patch.problem, KEY in patch.problem, server.requests) == (True, False, [])

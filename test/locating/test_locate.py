@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from calibration_file import write_calibration
 from PIL import Image
 from tile_server import TileServer
 from typer.testing import CliRunner
 
 from crossview_ros.cli.main import app
 from crossview_ros.errors import CrossviewError
-from crossview_ros.geometry.calibration import write_calibration
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame

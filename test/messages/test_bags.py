@@ -168,3 +168,12 @@ def test_messages_left_in_a_journal_are_not_lost_in_silence(tmp_path):
 def test_fixes_alone_are_read_without_the_invalid_ones(tmp_path):
     records = [("/fix", 1, ROBOT.fix(1, status=-1)), ("/fix", 2, ROBOT.fix(2))]
     assert [fix.stamp_ns for fix in read_fixes(write_ros2(tmp_path / "bag", records))] == [ns(2)]
+
+
+def test_a_corrupt_ros1_message_does_not_stop_the_conversion(tmp_path):
+    with rosbag1.Writer(tmp_path / "old.bag") as writer:
+        connection = writer.add_connection("/fix", "sensor_msgs/msg/NavSatFix", typestore=typestore(True))
+        writer.write(connection, 1, b"cut")
+        writer.write(connection, 2, typestore().cdr_to_ros1(cdr(Robot().fix()), connection.msgtype))
+    with Bag(tmp_path / "old.bag") as bag:
+        assert [arrival_ns for _, arrival_ns, _ in bag.cdr_messages(["/fix"])] == [2]

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 from bag_kit import MOUNT, shifted
+from calibration_file import write_calibration
 
 from crossview_ros.errors import CrossviewError
-from crossview_ros.geometry.calibration import write_calibration
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.messages.camera_info import is_rectified, read_camera_info
 

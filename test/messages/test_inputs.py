@@ -31,7 +31,7 @@ def test_the_equator_greenwich_and_longitudes_to_360_are_places(robot, place, lo
     "fault",
     [{"covariance": np.eye(3) * math.nan}, {"covariance": -np.eye(3)}, {"covariance": np.zeros((3, 3))}, {"kind": 0},
      {"covariance": np.diag([1, 0, 1])}, {"covariance": [[1, 2, 0], [2, 1, 0], [0, 0, 1]]},
-     {"covariance": [[1, 0.9, 0], [0, 1, 0], [0, 0, 1]]}],
+     {"covariance": [[1, 0.9, 0], [0, 1, 0], [0, 0, 1]]}, {"covariance": np.diag([math.inf] * 3)}],
 )  # fmt: skip
 def test_an_unusable_covariance_leaves_the_default_with_one_warning(robot, fault):
     inputs = robot.inputs()

@@ -134,3 +134,19 @@ def test_odometry_on_tf_alone_serves_but_another_localizers_pose_does_not(robot)
     assert inputs.tf_odometry(message, "/tf").odom_T_base.x == 3.5
     message.transforms[1].header.stamp.sec, message.transforms[1].header.frame_id = 101, "world"
     assert inputs.tf_odometry(message, "/tf") is None
+
+
+def test_a_footprint_that_comes_on_tf_is_still_the_ground_and_carries_the_odometry(robot):
+    inputs = robot.inputs()
+    inputs.tf(robot.tf(("base_footprint", "base_link", shifted(x=0.2, z=0.4))), static=False)
+    assert inputs.image(robot.raw(), "/image").base_T_optical[2, 3] == pytest.approx(1.9)
+    assert inputs.odometry(robot.odometry(child="base_footprint"), "/odom").odom_T_base.x == pytest.approx(1.2)
+
+
+def test_the_frame_that_carries_the_camera_is_offered_as_the_base(robot):
+    inputs = robot.inputs(ready=False)
+    parts = [("chassis", f"arm_{index}", np.eye(4)) for index in range(20)]
+    inputs.tf(robot.tf(*parts, ("chassis", "optical", MOUNT)), static=True)
+    inputs.camera_info(robot.info(), "/image")
+    assert inputs.image(robot.raw(), "/image") is None
+    assert "robot.base_frame to the robot's frame, such as chassis" in inputs.problems[0]

@@ -59,3 +59,9 @@ def test_a_bag_without_camera_info_needs_a_calibration_file():
     with pytest.raises(CrossviewError, match=r"robot\.calibration"):
         choose_topics(kinds, TopicChoice())
     assert choose_topics(kinds, TopicChoice(), needs_camera_info=False).cameras == {"/image": None}
+
+
+def test_another_robots_tf_is_left_out():
+    others = dict.fromkeys(("/r10/tf_static", "/r2/tf", "/tf"), "tf2_msgs/msg/TFMessage")
+    assert choose_topics(ROBOT | others, TopicChoice()).tf == ["/r1/tf_static", "/tf"]
+    assert choose_topics({"/image": IMAGE, "/fix": FIX} | others, TopicChoice(), False).tf == sorted(others)

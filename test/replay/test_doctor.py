@@ -9,8 +9,10 @@ from typer.testing import CliRunner
 
 from crossview_ros.cli.main import app
 from crossview_ros.geometry.local_frame import LocalFrame
-from crossview_ros.imagery.files import write_geotiff
-from crossview_ros.measurements import Frame
+from crossview_ros.imagery.files import ImageFiles, write_geotiff
+from crossview_ros.imagery.online import NO_PRESET
+from crossview_ros.imagery.warping import blank
+from crossview_ros.measurements import Fix, Frame
 from crossview_ros.messages.bags import Bag
 from crossview_ros.messages.topics import TopicChoice, choose_topics
 from crossview_ros.replay.doctor import Examination
@@ -94,3 +96,13 @@ def test_a_covered_lens_is_a_fault(drive, tmp_path):
 
     files = write_recording(tmp_path, replace(drive, measurements=list(map(covered, drive.measurements[:60]))))
     assert [fault.subject for fault in faults(files, tmp_path)] == ["images"]
+
+
+def test_one_wild_fix_that_no_preset_covers_is_no_fault_of_the_imagery(drive, files, tmp_path, monkeypatch):
+    first = next(each for each in drive.measurements if isinstance(each, Fix))
+    wild = [replace(each, latitude=-40.0) if each is first else each for each in drive.measurements[:60]]
+    local = ImageFiles.read
+    monkeypatch.setattr(
+        ImageFiles, "read", lambda self, at, grid: blank(grid, NO_PRESET) if at.latitude < 0 else local(self, at, grid)
+    )
+    assert faults(write_recording(tmp_path, replace(drive, measurements=wild)), tmp_path) == []

@@ -5,7 +5,9 @@ import json
 import os
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 from bag_kit import FLAT, GRID, GROUND, RIG
@@ -19,10 +21,12 @@ from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.imagery.files import write_geotiff
+from crossview_ros.imagery.warping import blank
 from crossview_ros.measurements import Fix, Frame
 from crossview_ros.messages.bags import Bag, BagWriter
 from crossview_ros.messages.topics import TopicChoice
 from crossview_ros.replay.job import ReplayJob
+from crossview_ros.replay.recording import check_coverage
 from crossview_ros.settings.files import read_settings_file
 from crossview_ros.settings.loading import build_settings
 from crossview_ros.simulation.drive import SITE, START_NS, Rig, simulate_drive
@@ -212,3 +216,38 @@ def test_auto_says_how_to_name_a_source_where_no_preset_covers(drive, tmp_path):
     at_sea = simulate_drive(FLAT, length_m=3, rigs=[RIG], frame=LocalFrame(-40, -120))
     with pytest.raises(CrossviewError, match=r"No open imagery preset .* --imagery"):
         replay(drive, write_recording(tmp_path, at_sea), tmp_path / "out", {"imagery.source": "auto"})
+
+
+def test_a_corrupt_image_costs_one_warning_and_no_row(drive, files, whole, tmp_path):
+    with Bag(files.bag) as bag, BagWriter(tmp_path / "bag") as writer:
+        for topic, arrival_ns, message in bag.messages(bag.topics):
+            if topic.endswith("compressed") and 10**9 < arrival_ns - START_NS < 2 * 10**9:
+                png = cv2.imencode(".png", cv2.imdecode(message.data, cv2.IMREAD_COLOR))[1].ravel()
+                message.data = png[:200]  # the header is whole, so only decoding shows the damage
+            writer.write(topic, arrival_ns, message)
+    figures = replay(drive, replace(files, bag=tmp_path / "bag"), tmp_path / "out", duration_s=3.0, write_video=True)
+    assert [row["stamp_ns"] for row in rows(tmp_path / "out")] == [row["stamp_ns"] for row in rows(whole)[:15]]
+    assert (figures["complete"], ["corrupt" in line for line in figures["warnings"]]) == (True, [True])
+
+
+def test_overwriting_deletes_nothing_in_a_folder_that_held_no_replay(drive, files, tmp_path):
+    (tmp_path / "video.mp4").write_text("the user's own")
+    replay(drive, files, tmp_path, duration_s=0.5, overwrite=True)
+    assert (tmp_path / "video.mp4").read_text() == "the user's own"
+
+
+def test_a_truth_that_meets_no_pose_is_said_to_be_useless(drive, files, tmp_path):
+    (tmp_path / "truth.csv").write_text(f"stamp_ns,latitude,longitude\n{START_NS + 5 * 10**9},48.2,11.6\n")
+    figures = replay(drive, files, tmp_path / "out", duration_s=0.5, truth=str(tmp_path / "truth.csv"))
+    assert (figures["errors"], ["no errors" in line for line in figures["warnings"]]) == (None, [True])
+
+
+def test_no_imagery_is_asked_for_at_a_wild_first_fix():
+    asked = []
+
+    def read(frame, grid):
+        asked.append((frame.latitude, frame.longitude))
+        return blank(grid, "the provider is down")
+
+    fixes = [Fix(0, -40, -120), Fix(1, *SITE), Fix(2, *SITE)]
+    assert (check_coverage(fixes, SimpleNamespace(read=read), "auto"), asked) == ("the provider is down", [SITE])

@@ -114,3 +114,10 @@ def test_geojson_is_longitude_first_and_cut_at_the_antimeridian(tmp_path):
     ours = json.loads((tmp_path / "a.geojson").read_text())["features"][0]["geometry"]
     assert ours["type"] == "MultiLineString"
     assert np.round(ours["coordinates"], 2).tolist() == [[[180, -16.8]] * 2, [[-180, -16.8]] * 2]
+
+
+@pytest.mark.parametrize("column", ["yaw_deg", "yaw_rad", "bearing_deg"])
+def test_a_truth_row_may_have_no_heading(tmp_path, column):
+    (tmp_path / "truth.csv").write_text(f"stamp_s,latitude_deg,longitude_deg,{column}\n100,47.478,19.05666,nan\n")
+    track = Truth.open(str(tmp_path / "truth.csv"), None, Settings()).track(FRAME, NORTHWARD)
+    assert (track.xy[0], np.isnan(track.yaw_rad[0])) == (pytest.approx([0, 0], abs=1e-6), True)

@@ -7,13 +7,13 @@ import math
 import numpy as np
 import pytest
 import torch
+from calibration_file import write_calibration
 from small_dataset import SmallDataset, tiny_recipe
 from typer.testing import CliRunner
 
 from crossview_ros.cli.main import app
 from crossview_ros.drawing.pictures import save_picture
 from crossview_ros.errors import CrossviewError
-from crossview_ros.geometry.calibration import write_calibration
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount
