@@ -1,7 +1,7 @@
 """Drives through the localizer with made-up matches and image motion, so that each fault can be dealt at will."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -13,7 +13,7 @@ from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
 from crossview_ros.ground.observer import Observation, Step
 from crossview_ros.localizer import Localizer
 from crossview_ros.matching.interface import Match, PoseScores
-from crossview_ros.measurements import Frame
+from crossview_ros.measurements import Frame, Odometry
 from crossview_ros.settings import Settings
 from crossview_ros.settings.fusion import FusionSettings
 from crossview_ros.simulation.drive import SITE, START_NS, simulate_drive
@@ -25,6 +25,18 @@ AT_SITE = Settings(fusion=FusionSettings(datum=SITE))
 
 def drive_along(route=BENDS, **options):
     return simulate_drive(SimpleNamespace(route=route), **options)
+
+
+def with_turns(drive, change):
+    """The drive's measurements, with each turn that the wheels report passed through `change`."""
+    pose, before, changed = Pose2(), None, []
+    for measurement in drive.measurements:
+        if isinstance(measurement, Odometry):
+            step = (before or measurement).odom_T_base.inverse() @ measurement.odom_T_base
+            before, pose = measurement, pose @ replace(step, yaw_rad=change(step.yaw_rad))
+            measurement = replace(measurement, odom_T_base=pose)
+        changed.append(measurement)
+    return changed
 
 
 def seconds(stamp_ns):

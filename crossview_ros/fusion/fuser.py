@@ -114,8 +114,8 @@ class Fuser:
                 self._motion.add_visual(start.time_s, end.time_s, step.motion, step.covariance)
             elif reading := self._turns.add(start, end, step.motion.yaw_rad, step.covariance[2, 2]):
                 with self._correcting():
-                    for track in self._tracks:
-                        track.add_reading(reading)
+                    surprises = [track.add_reading(reading) for track in self._tracks]
+                self._motion.learn_roughness(min(surprises, default=1.0))
         self._advance(time_s)
 
     def add_fix(self, fix: Fix, xy: np.ndarray) -> None:

@@ -18,10 +18,12 @@ from crossview_ros.fusion.track import GATE, Track
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.matching.interface import RADIUS_SIGMAS, Match, PoseScores, SearchWindow
 
-RADIUS_M = (5.0, 30.0)
-MIN_YAW_RANGE_RAD = math.radians(10)
+# Windows come in few sizes, as a GPU captures a graph for each.
+RADII_M = (5.5, 8.0, 11.0, 16.0, 30.0)
+YAW_RANGES_DEG = (11.5, 19.5, 43.5, 180.0)
 VIEW_M = 10.0  # mosaics this far apart have rival peaks of their own
 FRESH = 0.5  # but the small errors of the true peak last twice as far
+MAX_WEIGHT = 0.6  # the first view after a gap overlaps those that follow it
 FRUITLESS_M = 60.0
 
 # Margins, credit and support are natural logarithms of odds.
@@ -32,6 +34,7 @@ MAX_CREDIT = 15.0
 MAX_SUPPORT = 1.5
 WINNING_VIEWS = 1.7
 WINNING_SIGMA_M = 1.1
+HOLDING_SIGMA_M = 1.6
 WINNING_SIGMA_RAD = math.radians(5)
 
 TOLERANCE = spread(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
@@ -62,26 +65,25 @@ class Lock:
 
     def window(self, free: Track, waypoint: Waypoint) -> SearchWindow:
         prior = self._prior(free, waypoint)
-        radius_m = float(np.clip(RADIUS_SIGMAS * prior.axes_m[1], *RADIUS_M))
-        yaw_range_rad = float(np.clip(RADIUS_SIGMAS * prior.yaw_sigma_rad, MIN_YAW_RANGE_RAD, math.pi))
-        return SearchWindow(
-            prior.pose, radius_m, yaw_range_rad if (self.track or free).graph.heading_known else math.pi
-        )
+        radius_m = _round_up(RADIUS_SIGMAS * prior.axes_m[1], RADII_M)
+        yaw_range_deg = _round_up(RADIUS_SIGMAS * math.degrees(prior.yaw_sigma_rad), YAW_RANGES_DEG)
+        return SearchWindow(prior.pose, radius_m, math.radians(yaw_range_deg))
 
     def add(self, free: Track, waypoint: Waypoint, match: Match) -> Gaussian | None:
         """What the match adds to those before it, if it was believed."""
         previous, self._previous = self._previous or waypoint, waypoint
-        weight = min(max(previous.new_ground_m(waypoint) / VIEW_M, 1e-3), 1.0)
+        weight = min(max(previous.new_ground_m(waypoint) / VIEW_M, 1e-3), MAX_WEIGHT)
         self._searched_m += weight * VIEW_M
         motion = self._metric(previous.motion_to(waypoint), self.track or free)
         total, view = self._evidence.add(tempered(match), match.query.window, motion, weight)
+        trusted = self.track is not None and not self.doubted
         if self.track:
             self._judge(view, self.track.pose_at(waypoint), free.pose_at(waypoint), weight)
         prior = self._prior(free, waypoint)
         verdict = weigh(total, prior)
         margin = verdict.log_ratio - DISCORD_COST * self._evidence.discord
-        if margin < HOPELESS_MARGIN:
-            self._evidence = Evidence()  # or a bad stretch would outvote the good one after it
+        if margin < HOPELESS_MARGIN or (trusted and (self.doubted or self.track is None)):
+            self._evidence = Evidence()  # or a misleading stretch would outvote the good one after it
         elif self._wins(verdict.posterior, margin, waypoint):
             return self._take(free, waypoint, verdict.posterior.without(prior, barely=0.95), margin)
         return self._follow(waypoint, match, FRESH * weight)
@@ -109,9 +111,13 @@ class Lock:
         bar = np.interp(self._searched_m, (0, 2 * FRUITLESS_M), WINNING_MARGIN)
         if not (sharp and margin > bar and self._evidence.views > WINNING_VIEWS):
             return False
-        if self.track is None:
+        if self.track is None or not self._holds(waypoint):
             return True
         return margin > self._credit and best.widened(TOLERANCE).disagreement(self.track.pose_at(waypoint)) > GATE / 2
+
+    def _holds(self, waypoint: Waypoint) -> bool:
+        """A track that has coasted far can no longer tell the true peak from its neighbours, and must win again."""
+        return self.track is not None and self.track.pose_at(waypoint).axes_m[0] < HOLDING_SIGMA_M
 
     def _take(self, free: Track, waypoint: Waypoint, measured: Gaussian, margin: float) -> Gaussian | None:
         track = free.fork()
@@ -124,10 +130,10 @@ class Lock:
         return Gaussian(measured.mean, measured.covariance / FRESH)
 
     def _follow(self, waypoint: Waypoint, match: Match, weight: float) -> Gaussian | None:
-        if self.track is None or self.doubted:
+        if self.track is None or self.doubted or not self._holds(waypoint):
             return None
         measured = _measurement(match, self.track.pose_at(waypoint).widened(NEARBY))
-        if measured.sharpest_m > RADIUS_M[0]:
+        if measured.sharpest_m > RADII_M[0]:
             return None
         if not self.track.add_match(waypoint, measured, weight, self._imagery_sigma_m):
             return None
@@ -138,6 +144,10 @@ class Lock:
     def _metric(motion: Pose2, track: Track) -> Pose2:
         scale, turn_scale = track.graph.belief.mean[[state.SCALE, state.TURN_SCALE]]
         return Pose2(scale * motion.x, scale * motion.y, turn_scale * motion.yaw_rad)
+
+
+def _round_up(value: float, sizes: tuple[float, ...]) -> float:
+    return next((size for size in sizes if size >= value), sizes[-1])
 
 
 def _measurement(match: Match, nearby: Gaussian) -> Gaussian:

@@ -20,6 +20,7 @@ ACCELERATION_M_S2 = 2.0
 VIEW_ARM_M = 5.0  # turning by a radian shows about as much new ground as driving this far
 
 # What remains of wheel odometry's error once the graph has taken out its scale and its drift.
+MAX_ROUGHNESS = 400.0
 WHEEL_M2_PER_M = 0.02**2
 WHEEL_RAD2_PER_M = math.radians(0.07) ** 2
 WHEEL_RAD2_PER_RAD = math.radians(0.7) ** 2
@@ -88,6 +89,7 @@ class Motion:
     def __init__(self) -> None:
         self._path: list[Waypoint] = []
         self._wheels: tuple[float, Pose2] | None = None
+        self._roughness = 1.0  # how many times the usual variance these wheels' turns have
 
     @property
     def newest_s(self) -> float:
@@ -107,10 +109,14 @@ class Motion:
             allowance_s = time_s - self.newest_s + 0.02
             # A leap is a driver that has restarted, not motion.
             if length_m < MAX_SPEED_M_S * allowance_s and turn_rad < MAX_TURN_RAD_S * allowance_s:
-                variance_rad2 = WHEEL_RAD2_PER_M * length_m + WHEEL_RAD2_PER_RAD * turn_rad
+                variance_rad2 = self._roughness * (WHEEL_RAD2_PER_M * length_m + WHEEL_RAD2_PER_RAD * turn_rad)
                 waypoint = self._path[-1].then(time_s, motion, WHEEL_M2_PER_M * length_m, variance_rad2)
         self._wheels = time_s, odom_T_base
         self._extend(waypoint.reported_as(odom_T_base))
+
+    def learn_roughness(self, chi2: float) -> None:
+        """From the χ² of one check of the wheels' turns, which is 1 on average once their noise is right."""
+        self._roughness = min(max(self._roughness * (0.85 + 0.15 * min(chi2, 20.0)), 1.0), MAX_ROUGHNESS)
 
     def add_visual(self, start_s: float, end_s: float, motion: Pose2, covariance: np.ndarray) -> None:
         """Motion seen in the images. It extends the path, or overrules what slipping wheels have said."""

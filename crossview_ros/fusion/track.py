@@ -124,8 +124,11 @@ class Track:
         chi2 = self.graph.innovation(Reading(waypoint, measured.covariance, model))[1]
         return self._add(Reading(waypoint, measured.covariance / weight, model), chi2)
 
-    def add_reading(self, reading: Reading) -> None:
-        self._add(reading, self.graph.innovation(reading)[1])
+    def add_reading(self, reading: Reading) -> float:
+        """Gives its χ²."""
+        chi2 = self.graph.innovation(reading)[1]
+        self._add(reading, chi2)
+        return chi2
 
     def _add(self, reading: Reading, chi2: float) -> bool:
         """Robust weights come from the innovation: a kernel on the residual would shun the cure for a vague prior."""

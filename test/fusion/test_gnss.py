@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from synthetic_drive import AT_SITE, STRAIGHT, PeakMatcher, drive_along, localize, seconds
+from synthetic_drive import AT_SITE, STRAIGHT, PeakMatcher, drive_along, localize, seconds, with_turns
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.estimate import State
@@ -99,13 +99,8 @@ def test_the_odometrys_scale_and_drift_are_learnt_before_an_outage():
 
 
 def test_images_calibrate_the_turns_of_a_skid_steered_robot():
-    drive, pose, before, skidding = drive_along(gnss="rtk", outage=True), Pose2(), None, []
-    for measurement in drive.measurements:
-        if isinstance(measurement, Odometry):
-            step = (before or measurement).odom_T_base.inverse() @ measurement.odom_T_base
-            before, pose = measurement, pose @ replace(step, yaw_rad=1.1 * step.yaw_rad)
-            measurement = replace(measurement, odom_T_base=pose)
-        skidding.append(measurement)
+    drive = drive_along(gnss="rtk", outage=True)
+    skidding = with_turns(drive, lambda turn_rad: 1.1 * turn_rad)
     assert blind(drive, measurements=skidding).between(25).yaw_errors_deg.max() < 1.5
 
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from synthetic_drive import STRAIGHT, Peak, PeakMatcher, drive_along, localize
+from synthetic_drive import STRAIGHT, Peak, PeakMatcher, drive_along, localize, with_turns
 
 from crossview_ros.estimate import State
 from crossview_ros.geometry.poses import Pose2, wrap_rad
@@ -81,7 +81,7 @@ def test_vision_never_overrules_the_direction_of_travel(speed_m_s):
 @pytest.mark.parametrize("wrong", [Pose2(0, 4), Pose2(-5, -5)])
 def test_a_wrong_lock_is_dropped_and_the_relock_announced(wrong):
     run = localize(drive_along(), lambda time_s, truth: [Peak(wrong @ truth if time_s < 15 else truth)])
-    before, after = run.between(12, 15), run.between(35)
+    before, after = run.between(12, 15), run.between(28)
     assert before.tracked and before.errors_m.min() > 2
     assert after.tracked and after.errors_m.max() < 0.8 and after.inside_95 == 1
     assert after.estimates[0].health.relocks > before.estimates[-1].health.relocks
@@ -102,6 +102,24 @@ def test_where_imagery_ends_the_pose_returns_to_gnss_without_a_jump():
     assert run.inside_95 > 0.9
     assert run.rmse_m < run.gnss_rmse_m
     assert np.linalg.norm(np.diff(run.errors[:, :2], axis=0), axis=1).max() < 0.6
+
+
+def test_after_a_long_gap_a_few_false_matches_are_not_followed():
+    def peaks(time_s, truth):
+        if 15 < time_s < 80:
+            return None
+        return [Peak(Pose2(3, 3) @ truth if 80 <= time_s < 81.2 else truth, 9)]
+
+    run = localize(drive_along(np.array([[0.0, 0], [100, 30], [800, 0]]), speed_m_s=8), peaks)
+    assert State.TRACKING not in run.between(80, 81.2).states
+    assert run.between(92).tracked and run.between(92).errors_m.max() < 0.8
+
+
+def test_wheels_far_noisier_than_usual_are_found_out():
+    drive, rng = drive_along(), np.random.default_rng(0)
+    run = localize(drive, measurements=with_turns(drive, lambda turn_rad: turn_rad + rng.normal(0, 0.005))).settled
+    assert run.tracked and run.inside_95 > 0.9
+    assert np.mean(run.errors[:, 2] ** 2 < 4 * run.covariances[:, 2, 2]) > 0.85
 
 
 def test_a_covered_lens_is_named_and_not_matched():
@@ -150,7 +168,7 @@ def test_while_tracking_the_window_is_narrow_and_corrections_are_small():
     drive = drive_along()
     matcher = PeakMatcher(drive)
     estimates = localize(drive, matcher=matcher).settled.estimates
-    assert matcher.queries[-1].window.radius_m == pytest.approx(5, abs=0.5)
+    assert matcher.queries[-1].window.radius_m == 5.5
     assert min(query.window.radius_m for query in matcher.queries) >= 5
     assert min(query.window.yaw_range_rad for query in matcher.queries) >= math.radians(10)
     assert estimates[0].health.relocks == estimates[-1].health.relocks
