@@ -30,7 +30,7 @@ def train(
     tune_encoder: Annotated[bool, Option("--tune-encoder", help="Train the default recipe's encoder too.")] = False,
     worlds: Annotated[int, Option(min=2, help="Simulated worlds, at 16 MB each.")] = 40,
     orthophotos: OrthophotosOption = None,
-    cached: Annotated[int, Option(min=8, help="Batches that are rendered and encoded at a time.")] = 10,
+    cached: Annotated[int, Option(min=1, help="Batches made at a time. Learning no-match takes 8 or more.")] = 10,
     calibration_views: Annotated[int, Option(min=0, help="Unseen views that the uncertainty is fitted on.")] = 200,
     without: Annotated[
         list[str] | None, Option(metavar="PART", help="For ablations: cross-attention, dropout or asam.")
