@@ -94,7 +94,8 @@ class Wiring:
         needed = ["fix"]
         for image, info in self._camera_names:
             needed += [image, info] if self._needs_info and self._inlets[image].published else [image]
-        needed += ["odom"] if self.expects_odometry and not self._odometry_is_tf else []
+        if (self.expects_odometry or "odom" in self._advice) and not self._odometry_is_tf:
+            needed.append("odom")
         awaited = {name: problem for name in needed if (problem := self._inlets[name].problem)}
         return [f"{text}; {self._advice[name]}" if name in self._advice else text for name, text in awaited.items()]
 

@@ -160,6 +160,11 @@ def test_awaited_topics_are_named_with_the_choices_and_a_stopped_clock_hides_not
     assert robot.values["state"] == "waiting"
 
 
+def test_rival_odometry_topics_are_not_passed_over_in_silence(robot, start):
+    start(["/wheels/odom", "/lidar/odom"], connect=False)
+    robot.wait_to_be_told("choose with odom:=/lidar/odom or odom:=/wheels/odom or odom:=none")
+
+
 def test_a_topic_of_the_wrong_type_or_with_no_messages_is_named(robot, start):
     start(["/fix", "/other/odom"], "image:=/other/odom", "odom:=none", connect=False)
     robot.wait_to_be_told("/other/odom, which is nav_msgs/msg/Odometry and must be sensor_msgs/msg/Image or")
