@@ -32,6 +32,7 @@ WINNING_MARGIN = (3.0, 9.0)
 HOPELESS_MARGIN = -4.0
 MAX_CREDIT = 15.0
 MAX_SUPPORT = 1.5
+USUAL_SHORTFALL = 3.0  # of the true pose, from a view's own peak
 WINNING_VIEWS = 1.7
 WINNING_SIGMA_M = 1.1
 HOLDING_SIGMA_M = 1.6
@@ -98,7 +99,9 @@ class Lock:
         log_ratio = weigh(view, pose.widened(TOLERANCE)).log_ratio
         shortfall = float(view.log_ratio.max()) - log_ratio
         self._credit = min(self._credit + weight * (log_ratio - shortfall / 2), MAX_CREDIT)
-        self._support = min(self._support + weight * (log_ratio - self._support), MAX_SUPPORT)
+        # The skirt of a tall peak elsewhere is no support.
+        support = log_ratio - max(shortfall - USUAL_SHORTFALL, 0.0)
+        self._support = min(self._support + weight * (support - self._support), MAX_SUPPORT)
         if self._credit < 0:
             self.track, self.matched = None, None
         offset = pose.offset_from(otherwise)
