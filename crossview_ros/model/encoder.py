@@ -18,6 +18,7 @@ REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 WIDTH = 384
 _HEADS = 6
+_COUNT_STEP = 16  # torch plans and keeps kernels for each number of tokens, at 2 MB a time
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -61,7 +62,7 @@ class _Block(nn.Module):
             norm("norm2"), linear("mlp.fc1"), nn.GELU(), linear("mlp.fc2", scale="layer_scale2.lambda1")
         )
 
-    def forward(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norm(tokens)).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
         tokens = tokens + self.out(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
         return tokens + self.mlp(tokens)
@@ -103,20 +104,23 @@ class Encoder(nn.Module):
         patches = F.pixel_unshuffle(pixels, TOKEN_PX).flatten(2).transpose(1, 2)
         tokens = F.linear(patches, self.patch_weight, self.patch_bias) + self._positions_for(pixels)
         used = known_tokens(known)
-        if len(rgb) == 1 and rgb.is_cpu and not torch.compiler.is_exporting():
-            # Leaving them out gives the same result as masking, sooner. A GPU would rather have fixed shapes.
-            found = self._run(tokens[:, used[0]], None)
-            return found.new_zeros(1, used.shape[1], found.shape[2]).index_copy(1, used[0].nonzero()[:, 0], found)
-        return self._run(tokens, F.pad(used, (1, 0), value=True)[:, None, None]) * used[..., None]
+        if len(rgb) > 1 or not rgb.is_cpu or torch.compiler.is_exporting():
+            return self._run(tokens, used)
+        # Leaving patches out gives the same result as masking them, sooner. A GPU would rather have fixed shapes.
+        count = (int(used.sum()) // _COUNT_STEP + 1) * _COUNT_STEP - 1
+        kept = used[0].byte().argsort(descending=True, stable=True)[:count]
+        found = self._run(tokens[:, kept], used[:, kept])
+        return found.new_zeros(1, used.shape[1], found.shape[2]).index_copy(1, kept, found)
 
-    def _run(self, tokens: Tensor, mask: Tensor | None) -> Tensor:
+    def _run(self, tokens: Tensor, used: Tensor) -> Tensor:
+        mask = F.pad(used, (1, 0), value=True)[:, None, None]
         tokens = torch.cat([self.class_token.expand(len(tokens), -1, -1).to(tokens.dtype), tokens], 1)
         tapped = []
         for depth, block in enumerate(self.blocks, 1):
             tokens = block(tokens, mask)
             if depth in self.taps:
                 tapped.append(F.layer_norm(tokens[:, 1:], (WIDTH,)))
-        return torch.cat(tapped, -1)
+        return torch.cat(tapped, -1) * used[..., None]
 
     def _positions_for(self, pixels: Tensor) -> Tensor:
         size = (pixels.shape[2] // TOKEN_PX, pixels.shape[3] // TOKEN_PX)

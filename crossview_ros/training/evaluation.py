@@ -34,7 +34,7 @@ from crossview_ros.training.recipes import RECIPES
 from crossview_ros.training.scoring import Answer
 
 SIMULATED_VIEWS = 500
-_WORLDS = 8
+_VIEWS_A_WORLD = 10
 _WORLD_SEED = 1_000_003  # calibration takes the unseen worlds of the training seed, so these are others again
 
 
@@ -58,7 +58,13 @@ def evaluate(weights: Weights, settings: Settings, exam: Exam) -> tuple[int, Ite
         raise CrossviewError(f"{weights.recipe} cannot do without that part; leave out --without")
     if is_default and exam.data == SIMULATED and not exam.variants:
         count = exam.limit or SIMULATED_VIEWS
-        atlas = Atlas(_WORLDS, _WORLD_SEED + exam.seed, pick_device(settings.model), exam.orthophotos, unseen=True)
+        atlas = Atlas(
+            max(count // _VIEWS_A_WORLD, 4),
+            _WORLD_SEED + exam.seed,
+            pick_device(settings.model),
+            exam.orthophotos,
+            unseen=True,
+        )
         matcher = DefaultMatcher(weights, settings.model, exam.query_head)
         return count, (_answer(matcher, trial) for trial in trials(atlas, count, exam.seed, not exam.ground_view))
     if exam.orthophotos:
