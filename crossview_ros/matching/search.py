@@ -16,6 +16,7 @@ from crossview_ros.model.layout import CELL_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
 
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
+_CAUTION = 1.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
 _STEPS_M = (0.4, 0.25, 0.12, 0.06)  # the longest that each refining step may be
 _STEP_GAIN_M2 = 0.08
 _LEVER_M = 10.0  # a turn counts as the distance that it moves ground this far away
@@ -48,8 +49,9 @@ def search(
     side = log_ratio.shape[-1]
     steps_m = (torch.arange(side, device=prior.device) - (side - 1) / 2) * CELL_M
     xy = torch.stack(torch.broadcast_tensors(steps_m, -steps_m[:, None]), -1).flatten(0, 1)
-    logits = log_ratio.flatten(2) + _log_prior(xy, prior).log_softmax(0) - math.log(len(yaws_rad))
-    together = logits.mean(0).logsumexp(1)
+    log_prior = _log_prior(xy, prior).log_softmax(0) - math.log(len(yaws_rad))
+    together = (log_ratio.mean(0).flatten(1) + log_prior).logsumexp(1)
+    logits = log_ratio.flatten(2) / _CAUTION + log_prior
 
     # The heading bins are centred on the best heading, so that no border splits it.
     by_yaw = together.softmax(0)
@@ -69,7 +71,10 @@ def search(
 
     counted = torch.maximum(winning, (1 - by_yaw @ winning > _RIVAL_SHARE).float())
     weights = (logits + counted.log()[:, None]).flatten(1).softmax(1)
-    covariance = _second_moments(weights, (poses - means.mean(0))[None]).mean(0)
+    # The opposite heading puts the robot in the other lane, so a rival heading has a say in the position too.
+    pull = torch.nn.functional.pad((weights @ poses - means)[:, :2], (0, 1))
+    sample_poses = sample_poses + pull
+    covariance = _second_moments(weights, (poses - (means + pull).mean(0))[None]).mean(0)
     return Found(log_ratio.mean(0), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0))
 
 
