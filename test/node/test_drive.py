@@ -142,8 +142,7 @@ def assert_true(run, poses):
     rmse_m = math.sqrt(np.mean(along_m**2 + across_m**2))
     print(f"RMSE {rmse_m:.2f} m; worst {along_m.max():.2f} m along the road and {across_m.max():.2f} m across")
     assert len(poses) > 200
-    assert rmse_m < 1.0
-    assert along_m.max() < 1.5
+    assert np.hypot(along_m, across_m).max() < 1.0
     assert across_m.max() < 0.5
     assert yaw_rad.max() < math.radians(2)
 
