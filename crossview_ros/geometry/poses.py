@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-Angle = TypeVar("Angle", float, np.ndarray)
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Angle = TypeVar("Angle", float, np.ndarray, "Tensor")
 
 
 def wrap_rad(angle_rad: Angle) -> Angle:

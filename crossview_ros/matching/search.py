@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.model.correlation import correlate
 from crossview_ros.model.layout import CELL_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
@@ -55,7 +56,7 @@ def search(
 
     # The heading bins are centred on the best heading, so that no border splits it.
     by_yaw = together.softmax(0)
-    turns = _wrapped(yaws_rad - yaws_rad[:, None])
+    turns = wrap_rad(yaws_rad - yaws_rad[:, None])
     in_bin = (turns.abs() < math.pi / HEADING_BINS).float()
     best = (in_bin @ by_yaw + by_yaw).argmax()[None]
     turns, winning = turns.index_select(0, best)[0], in_bin.index_select(0, best)[0]
@@ -80,10 +81,6 @@ def search(
 
 def _log_prior(xy: Tensor, prior: Tensor) -> Tensor:
     return -0.5 * ((xy - prior[:2]) / prior[2]).square().sum(-1)
-
-
-def _wrapped(angle_rad: Tensor) -> Tensor:
-    return (angle_rad + math.pi) % math.tau - math.pi
 
 
 def _second_moments(weights: Tensor, offsets: Tensor) -> Tensor:

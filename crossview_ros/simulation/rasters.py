@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -40,3 +41,8 @@ def look_up(table: Tensor, index: Tensor) -> Tensor:
     """Rows of each picture's own table (batch, channels, rows, 1), by an index raster (batch, 1, size, size)."""
     values = table[..., 0].gather(2, index.flatten(2).expand(-1, table.shape[1], -1))
     return values.unflatten(2, index.shape[2:])
+
+
+def to_bytes(raster: Tensor) -> np.ndarray:
+    """One raster (channels, height, width) from 0 to 1, as (height, width, channels) uint8."""
+    return raster.mul(255).clamp(0, 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()

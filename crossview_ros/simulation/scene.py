@@ -14,7 +14,7 @@ from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, rotation
 from crossview_ros.simulation import appearance
 from crossview_ros.simulation.dice import Dice
-from crossview_ros.simulation.rasters import sample
+from crossview_ros.simulation.rasters import sample, to_bytes
 from crossview_ros.simulation.rays import Hits, cast
 from crossview_ros.simulation.worlds.procedural import generate
 from crossview_ros.simulation.worlds.world import HEIGHT_STEP_M, Layer
@@ -44,7 +44,7 @@ class Scene:
         vehicles[np.isin(vehicles, world.at(vehicles, self.route))] = 0
 
     def aerial(self) -> tuple[np.ndarray, Grid]:
-        return _to_bytes(self._from_above), self._world.grid
+        return to_bytes(self._from_above[0]), self._world.grid
 
     def photo(self, camera: Camera, base_T_optical: np.ndarray, map_T_base: Pose2) -> np.ndarray:
         """What the camera sees, as (height, width, 3) uint8."""
@@ -63,7 +63,7 @@ class Scene:
             crowns = cast(land.terrain_m, self._canopy_m, half_m, origin, upward, _RANGES_M, 720)
             nearer = crowns.upright & (crowns.z_m > _CROWN_BASE_M) & (crowns.range_m < hits.range_m[:, :, rows])
             rgb[:, :, rows] = self._shade(self._from_above, crowns, 0.25).where(nearer, rgb[:, :, rows])
-        return _to_bytes(rgb)
+        return to_bytes(rgb[0])
 
     def _shade(self, rgb: Tensor, hits: Hits, grain: Tensor | float) -> Tensor:
         """The colour at each hit, with grain finer than the world's pixels that fades before it would alias."""
@@ -102,7 +102,3 @@ def _rays(camera: Camera) -> Tensor:
     """Each pixel's ray, (3, pixels)."""
     uv = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), axis=-1).astype(float)
     return torch.from_numpy(np.nan_to_num(camera.rays(uv)).reshape(-1, 3).T.copy()).float()
-
-
-def _to_bytes(rgb: Tensor) -> np.ndarray:
-    return rgb[0].mul(255).clamp(0, 255).round().byte().permute(1, 2, 0).contiguous().numpy()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
+from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.matching.default import DefaultMatcher
 from crossview_ros.matching.interface import Match
 from crossview_ros.matching.uncertainty import Calibration
@@ -65,7 +66,7 @@ def _temperature(results: list[tuple[Trial, Match]]) -> float:
         scores, window = match.scores, trial.query.window
         grid, yaws = scores.grid, scores.yaws_rad
         log_prior = -0.5 * (grid.xs**2 + grid.ys[:, None] ** 2) / window.sigma_m**2
-        turns = (yaws - trial.truth.yaw_rad + np.pi) % (2 * np.pi) - np.pi
+        turns = wrap_rad(yaws - trial.truth.yaw_rad)
         parts = (
             turns / (yaws[1] - yaws[0]),
             (grid.ys - trial.truth.y) / grid.m_per_px,

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
-from torch import Tensor
 
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, wrap_rad
@@ -17,6 +16,7 @@ from crossview_ros.ground.view import GroundView
 from crossview_ros.imagery.source import Patch
 from crossview_ros.matching.interface import MapMatcher, Matcher, Query, SearchWindow
 from crossview_ros.model.layout import BLOCK_PX, PIXEL_M
+from crossview_ros.simulation.rasters import to_bytes
 from crossview_ros.training.default.recipe import ViewSource
 
 if TYPE_CHECKING:
@@ -66,13 +66,9 @@ def trials(source: ViewSource, count: int, seed: int, mismatched_share: float) -
             east_m, north_m = np.rint(offset_m / PIXEL_M) * PIXEL_M
             range_m, movable = (raster[index, 0].cpu().numpy() for raster in (views.range_m, views.movable))
             yield Trial(
-                Query(first + index, GroundView(_bytes(views.ground[index]), range_m, movable), window),
+                Query(first + index, GroundView(to_bytes(views.ground[index]), range_m, movable), window),
                 Pose2(x + east_m, y + north_m, yaw_rad),
                 bool(views.matched[index]),
-                np.dstack([_bytes(views.aerial[index]), _bytes(views.imaged[index].float())]),
+                np.dstack([to_bytes(views.aerial[index]), to_bytes(views.imaged[index].float())]),
                 Grid.around(east_m, north_m, PIXEL_M, BLOCK_PX),
             )
-
-
-def _bytes(raster: Tensor) -> np.ndarray:
-    return raster.mul(255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
