@@ -15,6 +15,16 @@ def sinusoid(rows: int, columns: int, width: int, device: torch.device, base: fl
     return torch.stack([x.sin(), x.cos(), y.sin(), y.cos()], -1).flatten(1)
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Heads (batch, heads, tokens, width) in, and side by side (batch, tokens, heads × width) out."""
+    if query.is_cpu and query.dtype == torch.bfloat16:  # torch's fused kernel takes twice as long there
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        attended = (scores if bias is None else scores.add_(bias)).softmax(-1, query.dtype) @ value
+    else:
+        attended = F.scaled_dot_product_attention(query, key, value, bias)
+    return attended.transpose(1, 2).flatten(2)
+
+
 class Attention(nn.Module):
     """A residual attention layer, then a feed-forward one if `hidden` is not 0. It starts as the identity.
 
@@ -48,8 +58,7 @@ class Attention(nn.Module):
         query, key, value = (
             part.unflatten(-1, (self.heads, -1)).transpose(1, 2).expand(len(tokens), -1, -1, -1) for part in parts
         )
-        attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        tokens = tokens + self.dropout(self.out(attended))
+        tokens = tokens + self.dropout(self.out(attend(query, key, value)))
         return tokens if self.feed_forward is None else tokens + self.dropout(self.feed_forward(tokens))
 
 

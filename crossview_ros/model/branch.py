@@ -81,7 +81,8 @@ class Branch(nn.Module):
         context = as_raster(self.from_tokens(tokens))
         mixed = _per_pixel(self.norm, self.mix(_resized(context, detail.cells.shape[-1]) + detail.cells))
         cells, hint = self.cell_head(mixed).split([CELL_CHANNELS + 1, _FINE_WIDTH], 1)
-        hint = hint.contiguous(memory_format=torch.channels_last)
+        # Dropout samples of one view share the fine features, which are four times as many.
+        hint = hint.unflatten(0, (len(detail.fine), -1)).mean(1).contiguous(memory_format=torch.channels_last)
         return Detail(cells, self.fine_head((_resized(hint, detail.fine.shape[-1]) + detail.fine).relu()))
 
 

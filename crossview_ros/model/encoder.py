@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.model.attention import attend
 from crossview_ros.model.layout import TOKEN_PX
 
 REPOSITORY = "facebook/dinov2-small"
@@ -62,9 +63,9 @@ class _Block(nn.Module):
             norm("norm2"), linear("mlp.fc1"), nn.GELU(), linear("mlp.fc2", scale="layer_scale2.lambda1")
         )
 
-    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, bias: Tensor | None) -> Tensor:
         query, key, value = self.qkv(self.norm(tokens)).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
-        tokens = tokens + self.out(F.scaled_dot_product_attention(query, key, value, mask).transpose(1, 2).flatten(2))
+        tokens = tokens + self.out(attend(query, key, value, bias))
         return tokens + self.mlp(tokens)
 
 
@@ -104,23 +105,28 @@ class Encoder(nn.Module):
         patches = F.pixel_unshuffle(pixels, TOKEN_PX).flatten(2).transpose(1, 2)
         tokens = F.linear(patches, self.patch_weight, self.patch_bias) + self._positions_for(pixels)
         used = known_tokens(known)
-        if len(rgb) > 1 or not rgb.is_cpu or torch.compiler.is_exporting():
+        if not rgb.is_cpu or torch.compiler.is_exporting():
             return self._run(tokens, used)
-        # Leaving patches out gives the same result as masking them, sooner. A GPU would rather have fixed shapes.
+        return torch.cat([self._run_known(*one) for one in zip(tokens.split(1), used.split(1), strict=True)])
+
+    def _run_known(self, tokens: Tensor, used: Tensor) -> Tensor:
+        """Leaving patches out gives the same result as masking them, sooner. A GPU would rather have fixed shapes."""
+        if used.all():
+            return self._run(tokens, None)
         count = (int(used.sum()) // _COUNT_STEP + 1) * _COUNT_STEP - 1
         kept = used[0].byte().argsort(descending=True, stable=True)[:count]
         found = self._run(tokens[:, kept], used[:, kept])
         return found.new_zeros(1, used.shape[1], found.shape[2]).index_copy(1, kept, found)
 
-    def _run(self, tokens: Tensor, used: Tensor) -> Tensor:
-        mask = F.pad(used, (1, 0), value=True)[:, None, None]
+    def _run(self, tokens: Tensor, used: Tensor | None) -> Tensor:
+        bias = None if used is None else F.pad(used, (1, 0), value=True)[:, None, None].to(tokens.dtype).log()
         tokens = torch.cat([self.class_token.expand(len(tokens), -1, -1).to(tokens.dtype), tokens], 1)
         tapped = []
         for depth, block in enumerate(self.blocks, 1):
-            tokens = block(tokens, mask)
+            tokens = block(tokens, bias)
             if depth in self.taps:
                 tapped.append(F.layer_norm(tokens[:, 1:], (WIDTH,)))
-        return torch.cat(tapped, -1) * used[..., None]
+        return torch.cat(tapped, -1) * (1 if used is None else used[..., None])
 
     def _positions_for(self, pixels: Tensor) -> Tensor:
         size = (pixels.shape[2] // TOKEN_PX, pixels.shape[3] // TOKEN_PX)

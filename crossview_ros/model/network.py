@@ -73,7 +73,7 @@ class Network(nn.Module):
         crossings = architecture.layers * architecture.cross_attention
         self.cross_attention = nn.ModuleList(Attention(WIDTH, 4) for _ in range(crossings))
         self.pose_query = PoseQuery(WIDTH)
-        self.log_scales = nn.Parameter(torch.full((2,), -0.35))
+        self.log_scales = nn.Parameter(torch.full((2,), 0.05))
 
     def encode_map(self, picture: Picture) -> MapFeatures:
         """One block of imagery. Nothing in it depends on the ground view, so it can be cached."""
@@ -117,7 +117,7 @@ class Network(nn.Module):
         cells = torch.cat([_unit(cells[:, :-2]), 0.1 * cells[:, -2:-1].float()], 1)
         cells = cells * (cell_scale * trust * (trust.sum((2, 3), keepdim=True) + 1).rsqrt())
         trust, chosen = _trust(fine, known, keep).flatten(2).topk(_POINTS, sorted=False)
-        descriptors = _unit(fine[:, :-1].flatten(2).gather(2, chosen.expand(-1, fine.shape[1] - 1, -1)))
+        descriptors = _unit(fine[:, :-1].flatten(2).expand(len(chosen), -1, -1).take_along_dim(chosen, 2))
         descriptors = descriptors * (fine_scale * trust * (trust.sum(2, keepdim=True) + 1).rsqrt())
         side = fine.shape[-1]
         column, row = (at.float() - (side - 1) / 2 for at in (chosen[:, 0] % side, chosen[:, 0] // side))

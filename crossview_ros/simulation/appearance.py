@@ -52,8 +52,8 @@ def from_above(layers: Tensor, photographed: Tensor, dice: Dice) -> Tensor:
     open_sky = _channel(layers, Layer.CANOPY) == 0
     rgb, vehicles_m = _furnished(rgb, layers, 0, open_sky, dice)
     height_m = torch.maximum(_height_m(layers, Layer.SOLID) + vehicles_m, _height_m(layers, Layer.CANOPY))
-    sunny = dice.chance(0.85) * torch.maximum(1 - photographed, dice.chance(0.35))
-    rgb = rgb * _sunlight(height_m, height_m, sunny * dice.uniform(0.3, 0.8), dice)
+    sunny = dice.chance(0.85) * torch.maximum(1 - photographed, dice.chance(0.6))
+    rgb = rgb * _sunlight(height_m, height_m, sunny * dice.uniform(0.3, 0.88), dice)
     rgb = _leaning(rgb, height_m, dice.normal(2) * 0.13 * (1 - photographed))
     # From 0.1 m to 0.6 m a pixel, sharpened as providers do.
     rgb = blur(rgb, 0.3 + 1.4 * dice.uniform(0, 1) ** 2)
@@ -61,12 +61,12 @@ def from_above(layers: Tensor, photographed: Tensor, dice: Dice) -> Tensor:
     return exposed(rgb, dice)
 
 
-def from_the_ground(layers: Tensor, photographed: Tensor, dice: Dice) -> Land:
-    """The same layers on another date, and in another season."""
+def from_the_ground(layers: Tensor, photographed: Tensor, travel_rad: Tensor, dice: Dice) -> Land:
+    """The same layers on another date, and in another season. `travel_rad` is the way that the road runs."""
     size = layers.shape[-1]
     solid_m, canopy_m = _height_m(layers, Layer.SOLID), _height_m(layers, Layer.CANOPY)
     rgb = torch.where(solid_m > 0, layers[:, Layer.TOP : Layer.TOP + 3], layers[:, Layer.GROUND : Layer.GROUND + 3])
-    rgb = _simplified(rgb / 255, photographed * dice.uniform(0, 0.13) ** 2)
+    rgb = _simplified(_renewed(rgb / 255, layers, travel_rad, dice), photographed * dice.uniform(0, 0.13) ** 2)
     rgb = rgb + photographed * 0.05 * dice.normal(3) * torch.sin((rgb * 9 * dice.normal(3)).sum(1, keepdim=True))
     rebuilt = dice.chance(0.3) * (4 * (dice.noise(size, 70) - dice.uniform(0.6, 1.8))).clamp(0, 1)
     rgb = rgb.lerp(shifted(rgb, dice.normal(2) * 60), rebuilt)
@@ -101,7 +101,7 @@ def exposed(rgb: Tensor, dice: Dice) -> Tensor:
     """A camera's saturation, colour cast, exposure, haze and noise."""
     grey = rgb.mean(1, keepdim=True)
     rgb = (grey + (rgb - grey) * (0.3 * dice.normal() - 0.1).exp() * dice.chance(0.97)).clamp_min(1e-3)
-    gain = 0.2 * dice.normal() + 0.055 * dice.normal(3) - dice.chance(0.15) * dice.uniform(0, 1)
+    gain = 0.2 * dice.normal() + 0.055 * dice.normal(3) - dice.chance(0.2) * dice.uniform(0, 1.1)
     rgb = 0.5 * (2 * rgb) ** (0.2 * dice.normal()).exp() * gain.exp()
     rgb = rgb.clamp_max(0.7) + 0.3 * ((rgb - 0.7).clamp_min(0) / 0.3).tanh()
     rgb = rgb.lerp(0.8 + 0.07 * dice.normal(3), dice.uniform(0, 0.3) * dice.chance(0.3))
@@ -114,6 +114,17 @@ def _channel(layers: Tensor, index: int) -> Tensor:
 
 def _height_m(layers: Tensor, layer: Layer) -> Tensor:
     return _channel(layers, layer) * HEIGHT_STEP_M
+
+
+def _renewed(rgb: Tensor, layers: Tensor, travel_rad: Tensor, dice: Dice) -> Tensor:
+    """Stains and bare patches slide along the road, and verges creep. Else they would tell how far along it is."""
+    material = _channel(layers, Layer.REGION) // REGIONS_PER_MATERIAL
+    material = material.clamp_min(Material.DIRT)  # grass, crops and earth turn into each other
+    along_px = torch.cat([travel_rad.cos(), travel_rad.sin()], 1) * dice.uniform(30, 70) * dice.normal().sign()
+    slid, its_material = shifted(torch.cat([rgb, material], 1), along_px).split(3, 1)
+    rgb = rgb.lerp(slid, (its_material == material) * dice.uniform(-0.5, 2).clamp(0, 1))
+    creep_px = dice.chance(0.4) * dice.uniform(0, 3) * dice.noise(rgb.shape[-1], 70, 2)
+    return shifted(rgb, creep_px, "bilinear")
 
 
 def _simplified(rgb: Tensor, variance: Tensor) -> Tensor:

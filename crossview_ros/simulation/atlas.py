@@ -6,7 +6,6 @@ import math
 import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor
 
 from crossview_ros.model.layout import BLOCK_PX, TRAINING_RADIUS_M
-from crossview_ros.simulation import appearance, mosaics
+from crossview_ros.simulation import appearance, cover, mosaics
 from crossview_ros.simulation.dice import Dice
 from crossview_ros.simulation.rasters import centres, sample
 from crossview_ros.simulation.worlds import catalogue
@@ -33,6 +32,7 @@ class Views:
     movable: Tensor  # (batch, 1, 224, 224)
     pose: Tensor  # (batch, 3): x, y and yaw of the base in the aerial frame
     matched: Tensor  # (batch,) bool: false where the aerial picture is of another place, though a similar one
+    cover: tuple[Tensor, ...] = ()  # where it is known: what each cell of the aerial and of the ground view holds
 
 
 class Atlas:
@@ -42,14 +42,14 @@ class Atlas:
         self, count: int, seed: int, device: torch.device, orthophotos: Path | None = None, unseen: bool = False
     ) -> None:
         plans = catalogue.plan(count, seed, orthophotos, unseen)
-        self._layers = torch.empty((count, Layer.COUNT, *[catalogue.SIZE_PX] * 2), dtype=torch.uint8, device=device)
+        self._layers = torch.empty((count, *[catalogue.SIZE_PX] * 2, Layer.COUNT), dtype=torch.uint8, device=device)
         self._tracks: list[list[np.ndarray]] = []
         self._styles = np.array([plan.style for plan in plans])
         self._photographed = torch.tensor([plan.tile is not None for plan in plans], device=device).float()
         workers = min(os.cpu_count() or 1, 1 + count // 16)
         with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
             for index, (layers, tracks) in enumerate((pool.map if workers > 1 else map)(catalogue.build, plans)):
-                self._layers[index] = torch.from_numpy(layers)
+                self._layers[index] = torch.from_numpy(layers).permute(1, 2, 0)
                 self._tracks.append(tracks)
 
     @torch.no_grad()
@@ -69,7 +69,7 @@ class Atlas:
             torch.tensor(np.array(part), device=device).float() for part in zip(*placed, strict=True)
         )
         index = torch.from_numpy(worlds).to(device)
-        layers = _cut(self._layers[index], world_T_aerial)
+        layers = _cut(self._layers, index, world_T_aerial)
         photographed = self._photographed[index].view(-1, 1, 1, 1)
 
         aerial = appearance.from_above(layers, photographed, dice)
@@ -77,12 +77,15 @@ class Atlas:
         edge = dice.uniform(0, math.tau)
         imaged = x_m * edge.cos() + y_m * edge.sin() < dice.uniform(0, 30) / dice.chance(0.08)
         _clear_the_way(layers, trail)
-        land = appearance.from_the_ground(layers, photographed, dice)
+        land = appearance.from_the_ground(layers, photographed, trail[:, :1, 2:, None], dice)
         rig = mosaics.Rig.draw(dice)
         ground, range_m, movable = mosaics.render(land, trail, rig, dice)
-        pose = trail[owner, 0] + torch.nn.functional.pad(rig.base_yaw_rad.view(-1, 1), (2, 0))
+        base_yaw = torch.nn.functional.pad(rig.base_yaw_rad.view(-1, 1), (2, 0))
+        above = cover.of_land(layers, photographed)
+        covers = above[owner], cover.around(above, trail[:, 0] + base_yaw)
         matched = owner == torch.arange(batch, device=device)
-        return Views((aerial * imaged)[owner], imaged[owner], ground, range_m, movable, pose, matched)
+        pose = trail[owner, 0] + base_yaw
+        return Views((aerial * imaged)[owner], imaged[owner], ground, range_m, movable, pose, matched, covers)
 
 
 def _place(tracks: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -101,12 +104,24 @@ def _place(tracks: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarr
     return np.column_stack([linear, origin]), np.column_stack([xy, np.arctan2(north, east) + rng.normal(0, 0.05)])
 
 
-def _cut(layers: Tensor, world_T_aerial: Tensor) -> Tensor:
-    x_m, y_m = centres(BLOCK_PX, M_PER_PX, layers.device)
+def _cut(worlds: Tensor, index: Tensor, world_T_aerial: Tensor) -> Tensor:
+    """The layers (batch, Layer.COUNT, 392, 392) under each aerial picture. Beyond its edge, a world is mirrored."""
+    size = catalogue.SIZE_PX
+    x_m, y_m = centres(BLOCK_PX, M_PER_PX, worlds.device)
     per_x, per_y, origin = world_T_aerial[..., None, None].unbind(2)
-    world_x, world_y = (per_x * x_m + per_y * y_m + origin).split(1, 1)
-    cut = partial(sample, x_m=world_x, y_m=world_y, half_m=catalogue.SIZE_PX * M_PER_PX / 2)
-    return torch.cat([cut(layers[:, : Layer.SOLID].float()), cut(layers[:, Layer.SOLID :].float(), mode="nearest")], 1)
+    world_x, world_y = (per_x * x_m + per_y * y_m + origin).unbind(1)
+    middle = (size - 1) / 2
+    u, v = (middle + at / M_PER_PX for at in (world_x, -world_y))
+    u, v = ((size - 1 - (size - 1 - at.abs()).abs()).clamp(0, size - 1.001) for at in (u, v))
+
+    def pixels(column: Tensor, row: Tensor) -> Tensor:
+        flat = (index.view(-1, 1, 1) * size + row.long()) * size + column.long()
+        return worlds.flatten(0, 2).index_select(0, flat.flatten()).view(*flat.shape, -1).float()
+
+    upper, lower = (pixels(u, row).lerp(pixels(u + 1, row), u.frac()[..., None]) for row in (v, v + 1))
+    layers = upper.lerp(lower, v.frac()[..., None])
+    layers[..., Layer.SOLID :] = pixels(u + 0.5, v + 0.5)[..., Layer.SOLID :]
+    return layers.permute(0, 3, 1, 2).contiguous()
 
 
 def _clear_the_way(layers: Tensor, trail: Tensor) -> None:

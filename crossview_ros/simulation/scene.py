@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -84,7 +85,9 @@ class Scene:
     @cached_property
     def _land(self) -> appearance.Land:
         layers, dice = self._layers(), self._dice(1)
-        land = appearance.from_the_ground(layers, torch.zeros(1, 1, 1, 1), dice)
+        east, north = self.route[-1] - self.route[0]
+        travel_rad = torch.full((1, 1, 1, 1), math.atan2(north, east))
+        land = appearance.from_the_ground(layers, torch.zeros(1, 1, 1, 1), travel_rad, dice)
         return appearance.snowed(land, layers, dice) if self._season == "snow" else land
 
     @cached_property

@@ -14,8 +14,8 @@ from crossview_ros.simulation.worlds.procedural import STYLES, generate
 
 SIZE_PX = 1024
 _KIND_SHARES = {"town": 0.17, "suburb": 0.24, "country": 0.42, "car_park": 0.09, "park": 0.08}
-_ORTHOPHOTO_SHARE = 0.27
-_HYBRID_SHARE = 0.2  # drawn roads through photographed land
+_ORTHOPHOTO_SHARE = 0.25
+_HYBRID_SHARE = 0.35  # drawn roads through photographed land
 _UNSEEN_ONE_IN = 8  # orthophotos that are kept out of training
 
 
@@ -40,7 +40,7 @@ def plan(count: int, seed: int, orthophotos: Path | None, unseen: bool) -> list[
         kind = str(rng.choice(list(_KIND_SHARES), p=list(_KIND_SHARES.values())))
         if draw < _ORTHOPHOTO_SHARE + _HYBRID_SHARE:
             tile = tiles[rng.integers(len(tiles))]
-            plans.append(Plan(world_seed, None if draw < _ORTHOPHOTO_SHARE else "country", tile))
+            plans.append(Plan(world_seed, None if draw < _ORTHOPHOTO_SHARE else kind, tile))
         else:
             plans.append(Plan(world_seed, kind, None))
     return plans

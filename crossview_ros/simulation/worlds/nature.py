@@ -5,7 +5,7 @@ from __future__ import annotations
 import cv2
 import numpy as np
 
-from crossview_ros.simulation.worlds.world import HEIGHT_STEP_M, M_PER_PX, Layer, Material, World, box
+from crossview_ros.simulation.worlds.world import HEIGHT_STEP_M, M_PER_PX, Layer, Material, World, box, distance_m
 
 # Grass, soil and foliage in lush, temperate, dry, arid and red-earth country.
 CLIMATES = np.array(
@@ -67,6 +67,14 @@ def plant(world: World, foliage: np.ndarray, away_m: np.ndarray, forest: float) 
     for spot in spots[bushes & ~wooded]:
         radius_m = rng.uniform(0.4, 1.6)
         _crown(world, spot, radius_m, radius_m * 1.3, foliage, lumps, Layer.SOLID)
+
+
+def overhang(world: World, backdrop: World, away_m: np.ndarray) -> None:
+    """Put back the photographed crowns that reach over the verges and the edge of the road."""
+    over_m = distance_m(away_m > 0) - away_m + 1.2 * world.noise(6) + 0.4 * world.noise(1.2)
+    crowns = (backdrop.layers[Layer.CANOPY] > 0) & (over_m < world.rng.uniform(-4, 2))
+    for channel in (Layer.TOP, Layer.TOP + 1, Layer.TOP + 2, Layer.CANOPY):
+        np.copyto(world.layers[channel], backdrop.layers[channel], where=crowns)
 
 
 def _crown(

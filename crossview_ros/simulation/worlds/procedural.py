@@ -50,6 +50,8 @@ def generate(seed: int, kind: str, size_px: int = 1024, backdrop: World | None =
     keep_left = rng.random() < 0.2
     world.tracks += [track for road in network for track in roads.lane_tracks(road, keep_left)]
     away_m = roads.pave(world, network, style.urban, soil, grass)
+    if backdrop:
+        nature.overhang(world, backdrop, away_m)
     roads.bank(world, away_m, 0.25 if style.urban else 1.0)
     for road in network:
         plots.build_along(world, road, style.frontage, soil)

@@ -18,10 +18,12 @@ MISMATCHED_SHARE = 0.2
 REACH = round(TRAINING_RADIUS_M / CELL_M)
 _YAW_STEP_RAD = math.tau / YAW_STEPS
 _HALF_TURN = YAW_STEPS // 2
-_CLOSE_YAWS = (-2, -1, 0, 1, 2, 3, _HALF_TURN - 1, _HALF_TURN, _HALF_TURN + 1, _HALF_TURN + 2)
-_OTHER_YAWS = np.setdiff1d(np.arange(YAW_STEPS), np.mod(_CLOSE_YAWS, YAW_STEPS)).reshape(6, -1)
-# Six drawn yaws stand for all the others, so that the loss is that of a search over the full circle.
-_YAW_SHARES = np.r_[np.ones(len(_CLOSE_YAWS)), np.full(len(_OTHER_YAWS), _OTHER_YAWS.shape[1])] / YAW_STEPS
+_CLOSE_YAWS = (-1, 0, 1, 2)
+# One yaw drawn from each of these stands for the rest, so that the loss is that of a search over the full circle.
+_OTHER_YAWS = ((-4, -3, -2, 3, 4, 5), range(6, 17), range(17, 28), range(28, _HALF_TURN - 4))
+_YAW_SHARES = np.tile([1] * len(_CLOSE_YAWS) + [len(stratum) for stratum in _OTHER_YAWS], 2) / YAW_STEPS
+_COVER_GAIN = 12.0  # from a channel of a unit vector to a logit
+_COVER_WEIGHT = 8.0
 _INFORMED = 24
 _UNIFORM = 2 * _INFORMED
 
@@ -32,6 +34,7 @@ class Examples(NamedTuple):
     movable: Tensor
     pose: Tensor  # (batch, 3), within TRAINING_RADIUS_M of the aerial picture's centre on each axis
     matched: Tensor
+    cover: tuple[Tensor, ...]
 
 
 class Luck(NamedTuple):
@@ -46,6 +49,7 @@ class Luck(NamedTuple):
     def draw(rngs: list[np.random.Generator], device: torch.device) -> Luck:
         def one(rng: np.random.Generator) -> tuple[np.ndarray, ...]:
             turns = np.r_[_CLOSE_YAWS, [rng.choice(stratum) for stratum in _OTHER_YAWS]] - rng.random()
+            turns = np.r_[turns, turns + _HALF_TURN]
             dropout = rng.standard_normal((1, VIEW_TOKENS, VIEW_TOKENS))
             return dropout, turns, rng.random((_UNIFORM + _INFORMED, 4)), np.log(_YAW_SHARES)
 
@@ -66,8 +70,8 @@ def score(network: Network, examples: Examples, luck: Luck) -> Scored:
     aerial = network.encode_map(examples.aerial)
     ground = network.encode_ground(examples.ground, examples.movable, luck.dropout, aerial.tokens)
     margin = (aerial.cells.shape[-1] - ground.cells.shape[-1]) // 2 - REACH
-    yaws_rad = examples.pose[:, 2:] + luck.turns * _YAW_STEP_RAD
-    log_ratio = correlate(ground.cells[:, None], aerial.cells[..., margin:-margin, margin:-margin], yaws_rad)[:, 0]
+    yaws_rad = examples.pose[:, 2:] + luck.turns.chunk(2, 1)[0] * _YAW_STEP_RAD
+    log_ratio = correlate(ground.cells[:, None], aerial.cells[..., margin:-margin, margin:-margin], yaws_rad, 2)[:, 0]
     log_prior = luck.log_shares[..., None, None] - 2 * math.log(2 * REACH + 1)
     return Scored(ground, aerial, log_ratio, log_prior.expand_as(log_ratio))
 
@@ -75,10 +79,13 @@ def score(network: Network, examples: Examples, luck: Luck) -> Scored:
 def losses(network: Network, examples: Examples, luck: Luck) -> dict[str, Tensor]:
     scored = score(network, examples, luck)
     target = _target(examples.pose, luck.turns)
-    return {
+    found = {
         "region": region_loss(scored.log_ratio + scored.log_prior, target, examples.matched),
         "query": 0.5 * _query_loss(network, scored, target, examples, luck),
     }
+    for name, features, shares in zip(("aerial", "ground"), (scored.aerial, scored.ground), examples.cover, strict=False):
+        found[f"{name} cover"] = _COVER_WEIGHT * _cover_loss(features.cells, shares)
+    return found
 
 
 def region_loss(logits: Tensor, target: Tensor, matched: Tensor) -> Tensor:
@@ -86,6 +93,16 @@ def region_loss(logits: Tensor, target: Tensor, matched: Tensor) -> Tensor:
     nowhere = math.log(MISMATCHED_SHARE / (1 - MISMATCHED_SHARE))
     total = torch.nn.functional.pad(logits.flatten(1), (0, 1), value=nowhere).logsumexp(1)
     return (total - torch.where(matched, (logits * target).sum((1, 2, 3)), nowhere)).mean()
+
+
+def _cover_loss(cells: Tensor, shares: Tensor) -> Tensor:
+    """The first channels of both views say what covers the ground. A pose is one label, and this is thousands."""
+    features = cells[:, :-1]
+    squared = features.square().sum(1, keepdim=True)
+    logits = _COVER_GAIN * features[:, : shares.shape[1]] * (squared + 1e-12).rsqrt() - 1
+    known = shares.isfinite() & (squared > 1e-9)
+    each = torch.nn.functional.binary_cross_entropy_with_logits(logits, shares.nan_to_num(), reduction="none")
+    return ((each * known).sum((1, 2, 3)) / known.sum((1, 2, 3)).clamp_min(1)).mean()
 
 
 def _target(pose: Tensor, turns: Tensor) -> Tensor:

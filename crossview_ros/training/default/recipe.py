@@ -20,6 +20,7 @@ from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
 from crossview_ros.simulation.atlas import Views
 from crossview_ros.training.default.losses import MISMATCHED_SHARE, Examples, Luck, losses
+from crossview_ros.training.muon import Muon
 
 
 class ViewSource(Protocol):
@@ -30,8 +31,8 @@ class ViewSource(Protocol):
 class Plan:
     batch_size: int = 32
     cached: int = 10  # views that are rendered and encoded at a time, for each slot of the batch
-    reuse: int = 3  # how often each is trained on
-    learning_rate: float = 1e-3
+    reuse: int = 2  # how often each is trained on
+    learning_rate: float = 2e-3
     asam_rho: float = 0.5
     tune_encoder: bool = False
 
@@ -54,13 +55,14 @@ class DefaultRecipe:
         self._cache: Examples | None = None
 
     def optimizer(self) -> torch.optim.Optimizer:
-        rate, own = self._plan.learning_rate, list(self._network.parameters())
+        rate, own = self._plan.learning_rate, dict(self._network.named_parameters())
+        matrices = {name: each for name, each in own.items() if each.ndim > 1 and name.endswith("weight")}
         groups = [
-            {"params": [each for each in own if each.ndim > 1], "weight_decay": 0.05},
-            {"params": [each for each in own if each.ndim == 1], "weight_decay": 0.0},
+            {"params": list(matrices.values()), "weight_decay": 0.05, "orthogonal": True},
+            {"params": [each for name, each in own.items() if name not in matrices], "weight_decay": 0.0},
             {"params": [each for each in self._encoder.parameters() if each.requires_grad], "lr": rate / 100},
         ]
-        return torch.optim.AdamW(groups, rate, betas=(0.9, 0.98))
+        return Muon(groups, rate, betas=(0.9, 0.98))
 
     def batch(self, step: int, slots: range) -> tuple[Examples, Luck]:
         plan = self._plan
@@ -101,5 +103,5 @@ def encoded(encoder: Encoder, views: Views) -> Examples:
     with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
         aerial = map_picture(encoder, views.aerial, views.imaged)
         ground = ground_picture(encoder, views.ground, views.range_m)
-    aerial, ground = (picture._replace(patches=picture.patches.half()) for picture in (aerial, ground))
-    return Examples(aerial, ground, views.movable, views.pose, views.matched)
+    aerial, ground = (picture._replace(patches=picture.patches.bfloat16()) for picture in (aerial, ground))
+    return Examples(aerial, ground, views.movable, views.pose, views.matched, views.cover)
