@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from crossview_ros.drawing.pictures import BACKGROUND, EMPTY, WHITE, Colour, blank, colour_map, put_text
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.imagery.source import Patch
 
-CHI2_95 = 5.991  # two degrees of freedom
 _SUBPIXEL_BITS = 4
 _ARROW_PX = np.array([[11.0, 0.0], [-7.0, 6.0], [-3.0, 0.0], [-7.0, -6.0]])
 
@@ -20,7 +20,7 @@ def ellipse_95(centre_xy: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh(covariance[:2, :2])
     angles = np.linspace(0, 2 * np.pi, 65)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
-    return centre_xy + circle * np.sqrt(CHI2_95 * np.maximum(variances, 0)) @ axes.T
+    return centre_xy + circle * np.sqrt(CHI2_95[2] * np.maximum(variances, 0)) @ axes.T
 
 
 def round_step(at_most: float) -> float:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from crossview_ros.drawing.canvas import CHI2_95
 from crossview_ros.estimate import State
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.replay.result import ReplayResult, Track
 
@@ -94,7 +94,7 @@ def _pose_errors(
         "longitudinal_rmse_m": _rms(along.real),
         "lateral_rmse_m": _rms(along.imag),
         "yaw_median_deg": _rounded(np.degrees(np.median(known))) if len(known) else None,
-        "inside_95": _rounded(np.mean(chi2 <= CHI2_95)),
+        "inside_95": _rounded(np.mean(chi2 <= CHI2_95[2])),
     }
 
 

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossview_ros.drawing.canvas import CHI2_95
 from crossview_ros.drawing.charts import WIDTH, Axis, dots, outline
 from crossview_ros.drawing.pictures import state_name
 from crossview_ros.estimate import State
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.replay.metrics import errors
 from crossview_ros.replay.report_map import TrackMap
 from crossview_ros.replay.result import ReplayResult
 
 _STATES = list(State)
-_SIGMAS_95 = 1.96
 _MAX_MOMENTS = 600
 
 
@@ -37,9 +36,9 @@ class Timeline:
         self.time = Axis(0.0, max(float(self.times_s.max()), 1.0))
         covariances = np.array([each.covariance for each in result.estimates])
         variances, self._axes = np.linalg.eigh(covariances[:, :2, :2])
-        self._half_axes_m = np.sqrt(CHI2_95 * np.maximum(variances, 0))
+        self._half_axes_m = np.sqrt(CHI2_95[2] * np.maximum(variances, 0))
         self.bound_m = self._half_axes_m[:, 1]
-        self._bound_deg = np.minimum(_SIGMAS_95 * np.degrees(np.sqrt(covariances[:, 2, 2])), 180)
+        self._bound_deg = np.minimum(np.degrees(np.sqrt(CHI2_95[1] * covariances[:, 2, 2])), 180)
         self._states = np.array([_STATES.index(each.health.state) for each in result.estimates])
         self._error_m = self._error_deg = np.full(len(self.times_s), np.nan)
         self._gnss_error_m = np.full(len(result.gnss.xy), np.nan)
