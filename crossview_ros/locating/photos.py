@@ -17,6 +17,7 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import MAX_SIDE_PX, Camera
 from crossview_ros.geometry.mounts import body_rotation
 from crossview_ros.measurements import Frame
+from crossview_ros.messages.jpeg import ends_in_filler, is_cut_short
 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "PPM")
 _ORIENTATION_TAG, _GPS_TAG = 0x0112, 0x8825
@@ -65,6 +66,8 @@ class Photo:
                 rgb = np.dstack([(grey * (255 / max(grey.max(), 255))).astype(np.uint8)] * 3)
             else:
                 rgb = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+        if ends_in_filler(rgb) and is_cut_short(self.path.read_bytes()):
+            raise CrossviewError(f"{self.path} lacks its lower rows; copy it again")
         if not turn:
             return rgb
         return np.ascontiguousarray(np.rot90(rgb[:, ::-1] if self.mirrored else rgb, self.quarter_turns))

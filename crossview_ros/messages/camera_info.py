@@ -13,6 +13,8 @@ from crossview_ros.geometry.cameras import Camera
 from crossview_ros.messages.fields import Message
 
 RECTIFIED_TOPIC = re.compile(r"(?<![a-z])(rect|rectified|undistorted)(?![a-z])", re.IGNORECASE)
+RIGHT = re.compile(r"(?<![a-z])right(?![a-z])", re.IGNORECASE)
+MAX_BASELINE_M = 2.0  # a longer one was calibrated in other units
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +22,19 @@ class Calibration:
     camera: Camera
     frame: str = ""
     optical_T_image: np.ndarray = field(default_factory=lambda: np.eye(4))  # rectification turns the camera
+    baseline_m: float = 0.0  # how far it is to the right of a stereo pair's left camera
 
 
 def is_rectified(topic: str, setting: str) -> bool:
     return bool(RECTIFIED_TOPIC.search(topic)) if setting == "auto" else setting == "rectified"
+
+
+def in_left_frame(topic: str, frame: str) -> bool:
+    """By ROS's convention, both images of a stereo pair bear the left camera's frame, and P holds the baseline.
+
+    Many drivers fill in P but give the right camera a frame of its own, to which the baseline must not be added again.
+    """
+    return bool(RIGHT.search(topic)) and not RIGHT.search(frame)
 
 
 def read_camera_info(info: Message, rectified: bool) -> Calibration:
@@ -39,7 +50,10 @@ def read_camera_info(info: Message, rectified: bool) -> Calibration:
             optical_T_image[:3, :3] = rotation.T
     roi = info.roi.x_offset, info.roi.y_offset, info.roi.width, info.roi.height
     camera = camera_from_info(info.width, info.height, k, model, d, (info.binning_x, info.binning_y), roi)
-    return Calibration(camera, info.header.frame_id, optical_T_image)
+    baseline_m = -float(p[3]) / float(p[0]) if p[0] else 0.0
+    return Calibration(
+        camera, info.header.frame_id, optical_T_image, baseline_m if 0 < baseline_m < MAX_BASELINE_M else 0.0
+    )
 
 
 def fitted(camera: Camera, width: int, height: int) -> Camera:

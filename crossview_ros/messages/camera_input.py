@@ -7,7 +7,7 @@ import numpy as np
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.calibration import read_calibration
 from crossview_ros.measurements import Frame
-from crossview_ros.messages.camera_info import Calibration, fitted, is_rectified, read_camera_info
+from crossview_ros.messages.camera_info import Calibration, fitted, in_left_frame, is_rectified, read_camera_info
 from crossview_ros.messages.fields import Message
 from crossview_ros.messages.images import Decoder, image_size, reduction
 from crossview_ros.messages.mounting import Mounting
@@ -24,6 +24,7 @@ class CameraInput:
         self._topic, self._index, self._mounting, self._problems = topic, index, mounting, problems
         self._rectified = is_rectified(topic, settings.rectified)
         self._decoder = Decoder()
+        self._mount_from_tf = not settings.camera_mount
         self._from_file = bool(settings.calibration)
         self._calibration: Calibration | None = None
         self._why_uncalibrated = "no camera_info yet; publish it, or set robot.calibration to a calibration file"
@@ -54,6 +55,8 @@ class CameraInput:
             self._problems.report(self._topic, "size", text)
         optical_frame = image.header.frame_id or self._calibration.frame
         base_T_optical = self._mounting.camera(self._index, optical_frame) @ self._calibration.optical_T_image
+        if self._mount_from_tf and in_left_frame(self._topic, optical_frame):
+            base_T_optical[:3, 3] += self._calibration.baseline_m * base_T_optical[:3, 0]
         factor = reduction(camera, base_T_optical[2, 3])
         if factor > 1:
             camera = camera.resized(width // factor, height // factor)

@@ -14,6 +14,7 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import MAX_SIDE_PX, Camera
 from crossview_ros.messages.encodings import PACKED, encoding_name, raw_rows, raw_to_rgb, to_rgb
 from crossview_ros.messages.fields import Message
+from crossview_ros.messages.jpeg import JPEG_MAGIC, ends_in_filler, is_cut_short
 
 MAX_PIXELS = 80_000_000  # above an 11K panorama
 # One image row to each 0.2 m of ground out to here; beyond it the ground is foreshortened past use at any size.
@@ -25,7 +26,6 @@ REDUCED = {
     4: cv2.IMREAD_REDUCED_COLOR_4,
     8: cv2.IMREAD_REDUCED_COLOR_8,
 }
-JPEG_MAGIC = b"\xff\xd8"
 HEADER_READERS: dict[bytes, Callable[[io.BytesIO], ImageFile.ImageFile]] = {
     JPEG_MAGIC: JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
@@ -106,6 +106,8 @@ def _decompress(image: Message, factor: int) -> tuple[np.ndarray, int]:
     pixels = cv2.imdecode(np.frombuffer(image.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
     if pixels is None or pixels.dtype not in (np.uint8, np.uint16):
         raise CrossviewError(f"an image of format {image.format!r} is corrupt; check the camera's driver and link")
+    if ends_in_filler(pixels) and is_cut_short(bytes(image.data)):
+        raise CrossviewError("a JPEG is corrupt, as it lacks its lower rows; check the camera's driver and link")
     if pixels.ndim == 2:
         return to_rgb(pixels, original if bayer else "mono8"), factor
     # image_transport names the order in which it handed the channels to OpenCV.

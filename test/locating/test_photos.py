@@ -77,3 +77,11 @@ def test_what_is_no_photo_or_too_large_is_refused_from_its_header(tmp_path):
     for name, message in (("text.jpg", "not a picture"), ("wide.png", "scale it down")):
         with pytest.raises(CrossviewError, match=message):
             open_photo(tmp_path / name)
+
+
+def test_a_cut_jpeg_is_refused_though_it_keeps_its_end_marker(tmp_path):
+    path = saved(tmp_path / "photo.jpg")
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) // 2] + data[-2:])
+    with pytest.raises(CrossviewError, match=r"photo\.jpg lacks its lower rows"):
+        _ = open_photo(path).frame(LANDSCAPE, mount()).rgb

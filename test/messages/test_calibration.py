@@ -79,3 +79,23 @@ def test_a_calibration_file_takes_the_place_of_camera_info(robot, tmp_path):
     assert robot.inputs(calibration=files).image(robot.raw(), "/image").camera == camera
     with pytest.raises(CrossviewError, match="describes the raw image"):
         robot.inputs(["/image_rect"], calibration=files)
+
+
+@pytest.mark.parametrize(
+    ("topic", "frame", "tx", "settings", "right_m"),
+    [
+        ("/stereo/right/image_rect", "left_optical", -4.0, {}, 0.5),
+        ("/stereo/right/image_raw", "stereo_optical", -4.0, {}, 0.5),
+        ("/stereo/right/image_rect", "stereo_right_optical", -4.0, {}, 0.0),
+        ("/camera/infra2/image_rect_raw", "camera_infra2_optical", -4.0, {}, 0.0),
+        ("/stereo/right/image_rect", "left_optical", -4000.0, {}, 0.0),
+        ("/stereo/right/image_rect", "left_optical", -4.0, {"camera_mount": (1.0, 0.1, 1.5, 0, 5, 0)}, 0.0),
+    ],
+)
+def test_a_stereo_baseline_counts_exactly_once(robot, topic, frame, tx, settings, right_m):
+    inputs = robot.inputs([topic], **settings)
+    inputs.tf(robot.tf(("base_link", frame, MOUNT)), static=True)
+    inputs.camera_info(robot.info(p=np.array([8.0, 0, 3.5, tx, 0, 8, 2.5, 0, 0, 0, 1, 0])), topic)
+    for time_s in (100.0, 100.1):
+        base_T_optical = inputs.image(robot.raw(frame=frame, time_s=time_s), topic).base_T_optical
+        assert base_T_optical == pytest.approx(shifted(y=-right_m) @ MOUNT)

@@ -194,3 +194,25 @@ def test_any_layout_is_decoded_to_its_size_or_refused(encoding, width, height, s
         assert Decoder().decode(message).shape == (height, width, 3)
     except CrossviewError as error:
         assert "driver" in str(error)
+
+
+@pytest.mark.parametrize("options", [[], [cv2.IMWRITE_JPEG_RST_INTERVAL, 4]])
+@pytest.mark.parametrize("padding", [b"", bytes(100)])
+@pytest.mark.parametrize("factor", [1, 4])
+def test_a_cut_jpeg_is_refused_though_it_keeps_its_end_marker(robot, options, padding, factor):
+    noise = np.random.default_rng(0).integers(0, 255, (96, 128, 3), np.uint8)
+    data = cv2.imencode(".jpg", noise, options)[1].tobytes()
+    with pytest.raises(CrossviewError, match="lacks its lower rows"):
+        decode(robot.compressed(data[: len(data) // 2] + data[-2:] + padding, None), factor)
+
+
+@pytest.mark.parametrize(
+    ("codec", "options"),
+    [(".jpg", []), (".jpg", [cv2.IMWRITE_JPEG_RST_INTERVAL, 4]), (".jpg", [cv2.IMWRITE_JPEG_PROGRESSIVE, 1]),
+     (".png", [])],
+)  # fmt: skip
+def test_a_picture_whose_bottom_really_is_grey_is_used(robot, codec, options):
+    pixels = np.random.default_rng(0).integers(0, 255, (96, 128, 3), np.uint8)
+    pixels[48:] = 128
+    data = cv2.imencode(codec, pixels, options)[1].tobytes() + bytes(100)
+    assert (decode(robot.compressed(data, None))[-1] == 128).all()
