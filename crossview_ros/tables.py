@@ -26,6 +26,7 @@ _SPELLINGS = {"lat": "latitude", "lon": "longitude", "lng": "longitude", "long":
 _UNITS = {"m": ("m", "metres", "meters"), "deg": ("°", "deg", "degrees")}
 _UNIT_NAMES = {"", "-", "s", "ns", *_UNITS["m"], *_UNITS["deg"]}
 _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+_URL_PART = re.compile(r"://|[?&][\w.-]+=|\{-?[xyz]\}")  # a comma in a URL splits it over several cells
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,3})?", re.IGNORECASE)
@@ -89,7 +90,7 @@ class Row:
     def path(self, column: str) -> Path:
         """The same, for a file or folder that must exist."""
         path = self.place(column)
-        if not path.exists():
+        if not os.path.exists(path):  # noqa: PTH110 (Path's own raises on an overlong name, and quotes it)
             raise self.bad(column, f"{path} does not exist; give a path relative to the table, or an absolute one")
         return path
 
@@ -101,7 +102,10 @@ class Row:
             raise self.error(str(error)) from error
 
     def bad(self, column: str, fix: str) -> CrossviewError:
-        return self.error(f"{column} is {self.cells.get(column, '')[:200]!r}: {fix}")
+        text = self.cells.get(column, "")
+        if _URL_PART.search(text):  # it may hold a key, and `fix` may quote it
+            return self.error(f"{column} holds a URL; give one value for each column, and put quotes around a URL")
+        return self.error(f"{column} is {text[:200]!r}: {fix}")
 
     def error(self, problem: str) -> CrossviewError:
         return CrossviewError(f"{self.file}, line {self.line}: {problem}")

@@ -107,3 +107,16 @@ def test_numbers_come_back_exactly(values, delimiter, decimal_comma):
             rows = [["a,b;c", repr(value).replace(".", mark)] for value in values]
             csv.writer(file, delimiter=delimiter).writerows([["name", "x"], *rows])
         assert [row.number("x") for row in read_table(path, ["name", "x"])] == values
+
+
+@pytest.mark.parametrize("getter", ["number", "integer", "path"])
+@pytest.mark.parametrize(
+    "cell",
+    ["https://me:SECRET@maps.example/wms", "roads&key=SECRET", "maps.example/SECRET/{z}/{x}/{y}.png",
+     "https://maps.example/wms?token=" + "SECRET" * 60],
+)  # fmt: skip
+def test_a_url_in_the_wrong_column_keeps_its_key_to_itself(read, getter, cell):
+    (row,) = read(f"{HEADER}a,{cell}\n")
+    with pytest.raises(CrossviewError, match="line 2: height_m holds a URL") as refusal:
+        getattr(row, getter)("height_m")
+    assert "SECRET" not in str(refusal.value)
