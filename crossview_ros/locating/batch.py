@@ -7,11 +7,33 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from crossview_ros.drawing.pictures import save_picture
+from crossview_ros.drawing.pictures import check_picture_name, save_picture
 from crossview_ros.errors import CrossviewError
 from crossview_ros.locating.answers import ANSWER_COLUMNS, Answer, save_answers
 from crossview_ros.locating.locator import NO_IMAGERY, Located, prior_answer
-from crossview_ros.locating.queries import PhotoQuery
+from crossview_ros.locating.queries import PhotoQuery, inputs_of
+from crossview_ros.saving import check_file, check_folder
+
+
+def check_outputs(
+    queries: Sequence[PhotoQuery], out: Path | None, draw: Path | None, many: bool, overwrite: bool
+) -> list[Path]:
+    """Refuse names that would lose a file. Returns where each query's picture goes: `draw` is a folder for `many`."""
+    for path in filter(None, (out, draw)):
+        if path.exists() and path.resolve() in inputs_of(queries):
+            raise CrossviewError(f"{path} is an input; write the results under another name")
+    if out:
+        if draw and out.resolve() == draw.resolve():
+            raise CrossviewError(f"--out and --draw both name {out}; give each a name of its own")
+        check_file(out, overwrite)
+    if draw is None:
+        return []
+    if many:
+        check_folder(draw, overwrite)
+        return [draw / f"{number:05d}.jpg" for number in range(1, len(queries) + 1)]
+    check_picture_name(draw)
+    check_file(draw, overwrite)
+    return [draw]
 
 
 def collect(

@@ -12,7 +12,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +50,6 @@ class DamagedBagError(CrossviewError):
     """The bag cannot be read from here on."""
 
 
-@dataclass(frozen=True)
-class Topic:
-    kind: str  # as "sensor_msgs/msg/Image"
-    count: int
-
-
 @functools.cache
 def typestore(ros1: bool = False) -> Typestore:
     """The standard messages, whose layouts are the same in every distribution. So a bag's own definitions, which
@@ -86,11 +79,9 @@ class Bag:
             self._stack = stack.pop_all()
         self.start_ns: int = min(reader.start_time for reader in self._readers)
         self.end_ns: int = max(reader.end_time for reader in self._readers)
-        self.topics: dict[str, Topic] = {}
+        self.kinds: dict[str, str] = {}  # each topic's type, as "sensor_msgs/msg/Image"
         for connection in (each for reader in self._readers for each in reader.connections if each.msgcount):
-            known = self.topics.get(connection.topic, Topic(_kind(connection), 0))
-            if known.kind == _kind(connection):
-                self.topics[connection.topic] = Topic(known.kind, known.count + connection.msgcount)
+            self.kinds.setdefault(connection.topic, _kind(connection))
         self._corrupt: set[str] = set()
 
     def __enter__(self) -> Bag:
@@ -98,10 +89,6 @@ class Bag:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-
-    @property
-    def kinds(self) -> dict[str, str]:
-        return {name: topic.kind for name, topic in self.topics.items()}
 
     def messages(
         self, topics: Collection[str], start_ns: int | None = None, stop_ns: int | None = None
@@ -123,7 +110,7 @@ class Bag:
     ) -> Iterator[tuple[str, int, Any]]:
         for topic, arrival_ns, data in raw:
             try:
-                message = convert(data, self.topics[topic].kind)
+                message = convert(data, self.kinds[topic])
             except Exception:  # generated code raises whatever the bytes lead it to
                 if topic not in self._corrupt:
                     log.warning("%s: a corrupt message is dropped, as any more will be", topic)
@@ -136,7 +123,7 @@ class Bag:
     ) -> Iterator[tuple[str, int, bytes]]:
         parts = []
         for reader in self._readers:
-            wanted = {(topic, self.topics[topic].kind) for topic in topics if topic in self.topics}
+            wanted = {(topic, self.kinds[topic]) for topic in topics if topic in self.kinds}
             if connections := [each for each in reader.connections if (each.topic, _kind(each)) in wanted]:
                 parts.append(reader.messages(connections, start_ns, stop_ns))
         try:

@@ -44,10 +44,8 @@ class History:
 
     def result(self, name: str, truth: Truth | None, credit: str, complete: bool) -> ReplayResult:
         assert self.local_frame
-        track, half = (
-            Track.of_poses([(each.stamp_ns, each.map_T_base) for each in self._estimates]),
-            len(self._extremes) // 2,
-        )
+        track = Track.of_poses([(each.stamp_ns, each.map_T_base) for each in self._estimates])
+        half = len(self._extremes) // 2
         return ReplayResult(
             name,
             self.local_frame,

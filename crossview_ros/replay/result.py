@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class ReplayResult:
     warnings: list[str] = field(default_factory=list)
     complete: bool = True  # false after Ctrl-C, or where the bag is damaged
 
-    @property
+    @cached_property
     def track(self) -> Track:
         """One point for each estimate, in their order."""
         poses = np.array([(each.map_T_base.x, each.map_T_base.y, each.map_T_base.yaw_rad) for each in self.estimates])

@@ -29,7 +29,7 @@ def test_simulate_writes_what_it_was_asked_for_and_says_how_to_replay_it(tmp_pat
     arguments = ["simulate", "--out", str(tmp_path / "my drive"), "--length-m", "5", "--odometry", "none"]
     words = shlex.split(CliRunner().invoke(app, arguments, catch_exceptions=False).output.splitlines()[-1])
     with Bag(words[2]) as bag:
-        assert set(bag.topics) == {"/tf_static", "/gnss/fix", "/camera/camera_info", "/camera/image_raw/compressed"}
+        assert set(bag.kinds) == {"/tf_static", "/gnss/fix", "/camera/camera_info", "/camera/image_raw/compressed"}
         assert read_table(tmp_path / "my drive/truth.csv", ["stamp_ns"])[0].integer("stamp_ns") == bag.start_ns
     with pytest.raises(CrossviewError, match="already holds files"):
         CliRunner().invoke(app, arguments, catch_exceptions=False)

@@ -89,7 +89,7 @@ def test_each_image_gets_a_row_and_the_errors_are_those_of_the_rows(drive, whole
 def test_the_output_bag_holds_the_same_poses(whole):
     with Bag(whole / "outputs.mcap") as bag:
         latitudes = [message.latitude for _, _, message in bag.messages(["/crossview/fix"])]
-        assert {"/crossview/pose", "/crossview/match", "/crossview/datum", "/tf", "/diagnostics"} <= set(bag.topics)
+        assert {"/crossview/pose", "/crossview/match", "/crossview/datum", "/tf", "/diagnostics"} <= set(bag.kinds)
     assert latitudes == pytest.approx([float(row["latitude"]) for row in rows(whole)], abs=1e-9)
 
 
@@ -112,7 +112,7 @@ def test_ctrl_c_keeps_the_drive_so_far(drive, files, whole, tmp_path, monkeypatc
     assert rows(tmp_path) == rows(whole)[: len(rows(tmp_path))]
     assert json.loads((tmp_path / "metrics.json").read_text())["complete"] is False
     with Bag(tmp_path / "outputs.mcap") as bag:
-        assert bag.topics["/crossview/pose"].count == len(rows(tmp_path))
+        assert len(list(bag.messages(["/crossview/pose"]))) == len(rows(tmp_path))
 
 
 def test_an_earlier_result_is_replaced_only_on_request_and_then_wholly(drive, files, tmp_path):
@@ -206,7 +206,7 @@ def test_a_refusing_provider_is_one_warning_without_the_key_and_poses_go_on(driv
 
 def test_a_bag_whose_odometry_is_on_tf_alone_gives_the_same_poses(drive, files, whole, tmp_path):
     with Bag(files.bag) as bag, BagWriter(tmp_path / "bag") as writer:
-        for record in bag.messages(set(bag.topics) - {"/odom"}):
+        for record in bag.messages(set(bag.kinds) - {"/odom"}):
             writer.write(*record)
     replay(drive, replace(files, bag=tmp_path / "bag"), tmp_path / "out", duration_s=3.0)
     assert rows(tmp_path / "out") == rows(whole)[:15]
@@ -220,7 +220,7 @@ def test_auto_says_how_to_name_a_source_where_no_preset_covers(drive, tmp_path):
 
 def test_a_corrupt_image_costs_one_warning_and_no_row(drive, files, whole, tmp_path):
     with Bag(files.bag) as bag, BagWriter(tmp_path / "bag") as writer:
-        for topic, arrival_ns, message in bag.messages(bag.topics):
+        for topic, arrival_ns, message in bag.messages(bag.kinds):
             if topic.endswith("compressed") and 10**9 < arrival_ns - START_NS < 2 * 10**9:
                 png = cv2.imencode(".png", cv2.imdecode(message.data, cv2.IMREAD_COLOR))[1].ravel()
                 message.data = png[:200]  # the header is whole, so only decoding shows the damage

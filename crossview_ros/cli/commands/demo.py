@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from crossview_ros.cli import options
-from crossview_ros.cli.terminal import progress_bar
+from crossview_ros.cli.terminal import progress_bar, stop_requests
 
 SEED, KIND, LENGTH_M, SPEED_M_S = 0, "town", 150.0, 5.0
 
@@ -38,10 +38,9 @@ def demo(
         drive = simulate_drive(Scene(SEED, KIND), seed=SEED, length_m=LENGTH_M, speed_m_s=SPEED_M_S)
         files = write_recording(out, drive, on_progress)
     settings = replace(settings, imagery=replace(settings.imagery, source=str(files.imagery)))
-    with progress_bar("Localizing") as on_progress:
-        figures = ReplayJob(files.bag, out / "replay", settings, truth=str(files.truth)).run(
-            on_progress, matcher=matcher
-        )
+    job = ReplayJob(files.bag, out / "replay", settings, truth=str(files.truth))
+    with progress_bar("Localizing") as on_progress, stop_requests() as stopped:
+        figures = job.run(on_progress, stopped, matcher)
     typer.echo(f"{summary(figures)}\nReport: {out / 'replay' / 'report.html'}")
     if not figures["complete"]:
         raise typer.Exit(130)

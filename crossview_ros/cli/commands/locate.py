@@ -11,6 +11,7 @@ import typer
 from typer import Option
 
 from crossview_ros.cli.options import ConfigOption, ImageryOption, OverwriteOption, SetOption, resolve_settings
+from crossview_ros.cli.terminal import progress_bar
 from crossview_ros.errors import CrossviewError
 
 
@@ -36,13 +37,10 @@ def locate(
     """Find where photos were taken, from a rough position."""
     if (image is None) == (queries is None):
         raise CrossviewError("give either one photo or --queries FILE; see crossview locate --help")
-    from crossview_ros.cli.terminal import progress_bar
-    from crossview_ros.drawing.pictures import check_picture_name
     from crossview_ros.ground.movable import PriorFiles
-    from crossview_ros.locating.batch import collect
+    from crossview_ros.locating.batch import check_outputs, collect
     from crossview_ros.locating.locator import locate_photos
-    from crossview_ros.locating.queries import check_needs, inputs_of, query_from_options, read_queries
-    from crossview_ros.saving import check_file, check_folder
+    from crossview_ros.locating.queries import check_needs, query_from_options, read_queries
 
     settings = resolve_settings(config, overrides, imagery)
     mount = {"image": image, "camera": camera, "height_m": height_m, "pitch_deg": pitch_deg, "roll_deg": roll_deg}
@@ -51,21 +49,7 @@ def locate(
     cells = {name: str(value) for name, value in given.items() if value is not None}
     asked = read_queries(queries, settings.imagery, cells) if queries else [query_from_options(cells, settings.imagery)]
     priors = PriorFiles(settings.ground.mask, settings.ground.movable).of("camera")
-    for path in filter(None, (out, draw)):
-        if path.exists() and path.resolve() in inputs_of(asked):
-            raise CrossviewError(f"{path} is an input; write the results under another name")
-    if out and out == draw:
-        raise CrossviewError(f"--out and --draw both name {out}; give each a name of its own")
-    if out:
-        check_file(out, overwrite)
-    pictures: list[Path] = []
-    if draw and queries:
-        check_folder(draw, overwrite)
-        pictures = [draw / f"{number:05d}.jpg" for number in range(1, len(asked) + 1)]
-    elif draw:
-        check_picture_name(draw)
-        check_file(draw, overwrite)
-        pictures = [draw]
+    pictures = check_outputs(asked, out, draw, queries is not None, overwrite)
 
     from crossview_ros.matching.loading import load_matcher  # after the checks, as torch takes seconds to import
 

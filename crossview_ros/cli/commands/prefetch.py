@@ -1,4 +1,4 @@
-"""crossview prefetch"""
+"""`crossview prefetch`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crossview_ros.cli.options import ConfigOption, FixOption, ImageryOption, SetOption, resolve_settings
+from crossview_ros.cli.terminal import progress_bar
 from crossview_ros.errors import CrossviewError
 
 if TYPE_CHECKING:
@@ -67,8 +68,6 @@ def _fetch_imagery(settings: ImagerySettings, shapes: list[Shape], margin_m: flo
     """Returns what went wrong, if anything did."""
     from contextlib import closing
 
-    from rich.progress import MofNCompleteColumn, Progress
-
     from crossview_ros.imagery.online import OnlineImagery
     from crossview_ros.imagery.planning import plan_tiles
     from crossview_ros.imagery.prefetching import Tally, prefetch_tiles
@@ -87,9 +86,8 @@ def _fetch_imagery(settings: ImagerySettings, shapes: list[Shape], margin_m: flo
             return ""
         tally, total = Tally(), sum(map(len, plan.values()))
         try:
-            with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), transient=True) as progress:
-                task = progress.add_task("Fetching", total=total)
-                prefetch_tiles(plan, tally, lambda: progress.advance(task))
+            with progress_bar("Fetching") as on_progress:
+                prefetch_tiles(plan, tally, lambda: on_progress((tally.kept + tally.missing) / total))
         except KeyboardInterrupt:
             typer.echo("Stopped. The same command carries on from here.")
             raise typer.Exit(130) from None

@@ -44,15 +44,5 @@ def simulate(
             frame_rate_hz=frame_rate_hz,
         )
         files = write_recording(out, drive, on_progress)
-    command = [
-        "crossview",
-        "replay",
-        files.bag,
-        "--imagery",
-        files.imagery,
-        "--truth",
-        files.truth,
-        "--out",
-        out / "replay",
-    ]
-    typer.echo(f"Localize it with:\n{shlex.join(map(str, command))}")
+    arguments = files.bag, "--imagery", files.imagery, "--truth", files.truth, "--out", out / "replay"
+    typer.echo(f"Localize it with:\ncrossview replay {shlex.join(map(str, arguments))}")
