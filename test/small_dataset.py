@@ -38,7 +38,7 @@ class SmallDataset(Dataset):
             grid = Grid.around(truth.x, truth.y, 0.5, 256)
             camera = pinhole_camera(96, 64, math.pi / 2)
             self.samples.append(
-                Sample(blotches(rng, 96, 64), camera, MOUNT, blotches(rng, 256, 256), grid, truth, prior)
+                Sample(blotches(rng, 96, 64), camera, MOUNT, truth, blotches(rng, 256, 256), grid, prior)
             )
 
     def __len__(self):

@@ -15,7 +15,7 @@ NORTH = Pose2(3.0, 4.0, math.pi / 2)
 
 def panorama(photo, horizon_row=None):
     camera = panorama_camera(photo.shape[1], len(photo), horizon_row)
-    return Sample(photo, camera, mount(0, 0, 2, 0, 0, 0), None, None, NORTH, uniform_prior(NORTH, 5, 0))
+    return Sample(photo, camera, mount(0, 0, 2, 0, 0, 0), NORTH, None, None, uniform_prior(NORTH, 5, 0))
 
 
 def centroid(rgb):

@@ -60,9 +60,9 @@ class Cvusa(Dataset):
             photo,
             panorama_camera(photo.shape[1], photo.shape[0], HORIZON * len(photo)),
             mount(0.0, 0.0, CAMERA_HEIGHT_M, 0.0, 0.0, 0.0),
+            truth,
             resample(tile, Grid.around(0.0, 0.0, m_per_px, len(tile)), grid),
             grid,
-            truth,
             prior,
         )
         return sample if self._known_heading else with_unknown_heading(sample, rng)

@@ -18,7 +18,7 @@ from crossview_ros.messages.topics import TopicChoice, choose_topics
 from crossview_ros.replay.recording import Recording
 from crossview_ros.settings import Settings
 from crossview_ros.training.datasets.keyframes import Keyframe, read_keyframes
-from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, aerial_around, random_prior
+from crossview_ros.training.datasets.sample import Dataset, Sample, Shot, Traversal, aerial_around, random_prior
 from crossview_ros.training.pose_graph import optimize
 
 RTK_SIGMA_M = 0.3
@@ -42,7 +42,11 @@ class Drive(Dataset):
         key, truth = self._keyframes[index], self._poses[index]
         prior = random_prior(truth, PRIOR_HALF_SIDE_M, YAW_RANGE_RAD, rng)
         aerial, grid = aerial_around(self._imagery, self._frame, truth.xy)
-        return Sample(key.photo, key.camera, key.base_T_optical, aerial, grid, truth, prior, key.view)
+        return Sample(**vars(self.shot(index, rng)), aerial=aerial, grid=grid, prior=prior, view=key.view)
+
+    def shot(self, index: int, rng: np.random.Generator) -> Shot:
+        key = self._keyframes[index]
+        return Shot(key.photo, key.camera, key.base_T_optical, self._poses[index])
 
     def traversals(self) -> list[Traversal]:
         return [Traversal(list(range(len(self))), [key.estimate.odom_T_base for key in self._keyframes])]

@@ -60,9 +60,9 @@ class Kitti(Dataset):
             photo,
             self._camera(name.parts[0], photo),
             mount(0.0, 0.0, CAMERA_HEIGHT_M, 0.0, 0.0, 0.0),
+            crop_T_camera,
             resample(tile, Grid.around(0.0, 0.0, M_PER_PX, len(tile)), CROP, tile_T_camera @ crop_T_camera.inverse()),
             CROP,
-            crop_T_camera,
             uniform_prior(Pose2(), MAX_SHIFT_M, self._max_turn_rad),
         )
 

@@ -15,7 +15,7 @@ from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
 from crossview_ros.geometry.resampling import resample
 from crossview_ros.training.datasets.layout import Layout
-from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, uniform_prior
+from crossview_ros.training.datasets.sample import Dataset, Sample, Shot, Traversal, uniform_prior
 
 MAP = "satellite_map_new.png"
 M_PER_PX = 0.09240351462361521
@@ -62,9 +62,8 @@ class Oxford(Dataset):
         except (ValueError, EOFError):
             raise layout.error(f"{yaws_path} does not hold one yaw for each of the {len(rows)} photos") from None
         origin = CONTROL_POINTS[0, :2]
-        affine = np.linalg.lstsq(np.c_[CONTROL_POINTS[:, :2] - origin, np.ones(5)], CONTROL_POINTS[:, 2:], rcond=None)[
-            0
-        ]
+        surveyed = np.c_[CONTROL_POINTS[:, :2] - origin, np.ones(len(CONTROL_POINTS))]
+        affine = np.linalg.lstsq(surveyed, CONTROL_POINTS[:, 2:], rcond=None)[0]
         self._photos, self._poses = [], []
         for (part, photo, *utm), clockwise_from_west_rad in labelled:
             if training or not variants or part in variants:
@@ -90,18 +89,15 @@ class Oxford(Dataset):
             centre = np.round(truth.xy / (2 * quarter_m)) * 2 * quarter_m
         x, y = np.round(centre / M_PER_PX) * M_PER_PX
         grid = Grid.around(x, y, M_PER_PX, TILE_PX)
+        aerial = resample(self._map, Grid(0.0, 0.0, M_PER_PX, self._map.shape[1], self._map.shape[0]), grid)
+        prior = uniform_prior(Pose2(x, y, truth.yaw_rad), quarter_m, 0.0)
+        return Sample(**vars(self.shot(index, rng)), aerial=aerial, grid=grid, prior=prior)
+
+    def shot(self, index: int, rng: np.random.Generator) -> Shot:
         photo = self._layout.image(self._photos[index])
         if photo.shape[:2] != (CAMERA.height, CAMERA.width):
             raise self._layout.error(f"{self._photos[index]} is {photo.shape[1]}×{photo.shape[0]}")
-        return Sample(
-            photo,
-            CAMERA,
-            mount(0.0, 0.0, CAMERA_HEIGHT_M, 0.0, 0.0, 0.0),
-            resample(self._map, Grid(0.0, 0.0, M_PER_PX, self._map.shape[1], self._map.shape[0]), grid),
-            grid,
-            truth,
-            uniform_prior(Pose2(x, y, truth.yaw_rad), quarter_m, 0.0),
-        )
+        return Shot(photo, CAMERA, mount(0.0, 0.0, CAMERA_HEIGHT_M, 0.0, 0.0, 0.0), self._poses[index])
 
     def traversals(self) -> list[Traversal]:
         """The lists are shuffled; the look-up table has each photo's time stamp."""

@@ -20,17 +20,21 @@ from crossview_ros.matching.interface import RADIUS_SIGMAS, SearchWindow
 if TYPE_CHECKING:
     from crossview_ros.geometry.local_frame import LocalFrame
 
-_PATCH_PX = 640  # room for any recipe's crop, turned and off-centre
+PATCH_REACH_M = 64.0  # room for any recipe's crop, turned and off-centre
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Shot:
     photo: np.ndarray  # (height, width, 3) uint8
     camera: Camera | None  # None, like the mount, for a photo with no calibration
     base_T_optical: np.ndarray | None
-    aerial: np.ndarray  # on `grid`, uint8; black where there is no imagery
-    grid: Grid
-    map_T_base: Pose2  # the truth, in the frame of `grid`
+    map_T_base: Pose2  # the truth
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Shot):
+    aerial: np.ndarray  # uint8; black where there is no imagery
+    grid: Grid  # of `aerial`, in the frame of the truth
     prior: SearchWindow
     view: GroundView | None = None  # the mosaic up to this photo, if it is part of a drive
 
@@ -54,6 +58,10 @@ class Dataset(ABC):
     def sample(self, index: int, rng: np.random.Generator) -> Sample:
         """All that the protocol leaves to chance is drawn from `rng`."""
 
+    def shot(self, index: int, rng: np.random.Generator) -> Shot:
+        """For the regressors, which use no imagery. A data set that would have to fetch it leaves it out."""
+        return self.sample(index, rng)
+
     def spread(self, limit: int | None) -> list[int]:
         """At most `limit` indices, evenly over the whole: the first few would all be of one city."""
         return np.linspace(0, len(self) - 1, min(limit or len(self), len(self))).round().astype(int).tolist()
@@ -68,8 +76,9 @@ def uniform_prior(centre: Pose2, half_side_m: float, yaw_range_rad: float) -> Se
     return SearchWindow(centre, RADIUS_SIGMAS * half_side_m / math.sqrt(3), yaw_range_rad)
 
 
-def half_side_m(prior: SearchWindow) -> float:
-    return prior.sigma_m * math.sqrt(3)
+def half_side_m(radius_m: float) -> float:
+    """Of the square that `uniform_prior` gives this radius."""
+    return radius_m / RADIUS_SIGMAS * math.sqrt(3)
 
 
 def random_prior(truth: Pose2, half_side_m: float, yaw_range_rad: float, rng: np.random.Generator) -> SearchWindow:
@@ -77,8 +86,10 @@ def random_prior(truth: Pose2, half_side_m: float, yaw_range_rad: float, rng: np
     return uniform_prior(Pose2(truth.x + dx, truth.y + dy, truth.yaw_rad + turn), half_side_m, yaw_range_rad)
 
 
-def aerial_around(imagery: ImagerySource, frame: LocalFrame, xy: np.ndarray) -> tuple[np.ndarray, Grid]:
-    grid = Grid.around(xy[0], xy[1], VIEW_GRID.m_per_px, _PATCH_PX)
+def aerial_around(
+    imagery: ImagerySource, frame: LocalFrame, xy: np.ndarray, reach_m: float = PATCH_REACH_M
+) -> tuple[np.ndarray, Grid]:
+    grid = Grid.around(xy[0], xy[1], VIEW_GRID.m_per_px, 2 * round(reach_m / VIEW_GRID.m_per_px))
     patch = imagery.read(frame, grid)
     if not patch.valid.any():
         latitude, longitude = frame.to_lat_lon(xy)

@@ -92,7 +92,7 @@ class _Site:
     def sample(self, truth: Pose2, camera: Camera, yaw_range_rad: float, rng: np.random.Generator) -> Sample:
         photo = self._scene.photo(camera, MOUNT, truth)
         prior = random_prior(truth, PRIOR_HALF_SIDE_M, yaw_range_rad, rng)
-        return Sample(photo, camera, MOUNT, *self._aerial, truth, prior)
+        return Sample(photo, camera, MOUNT, truth, *self._aerial, prior)
 
 
 _built, _building = cache(_Site), threading.Lock()

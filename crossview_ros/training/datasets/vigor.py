@@ -79,9 +79,9 @@ class Vigor(Dataset):
             photo,
             panorama_camera(photo.shape[1], photo.shape[0]),
             mount(0.0, 0.0, CAMERA_HEIGHT_M, 0.0, 0.0, 0.0),
+            Pose2(pair.east_px * m_per_px, pair.north_px * m_per_px, math.pi / 2),
             aerial,
             Grid.around(0.0, 0.0, side_m / len(aerial), len(aerial)),
-            Pose2(pair.east_px * m_per_px, pair.north_px * m_per_px, math.pi / 2),
             uniform_prior(Pose2(yaw_rad=math.pi / 2), side_m / (2 if "semi-positives" in self._variants else 4), 0.0),
         )
         return sample if "known-heading" in self._variants else with_unknown_heading(sample, rng)

@@ -29,7 +29,7 @@ GNOMONIC_SIZE = (384, 256)
 def design_for(name: str, data: Dataset, small: bool) -> Design:
     """The published sizes: those of VIGOR for panoramas, and of Oxford RobotCar for other photos."""
     sample = data.sample(0, np.random.default_rng(0))
-    design = Design(data.aerial_m, min(half_side_m(sample.prior), data.aerial_m / 2))
+    design = Design(data.aerial_m, min(half_side_m(sample.prior.radius_m), data.aerial_m / 2))
     if name == "unconstrained":
         design = replace(design, panoramic=False, photo_width=GNOMONIC_SIZE[0], cells=16)
     elif not _is_panorama(sample):

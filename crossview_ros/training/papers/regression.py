@@ -15,7 +15,7 @@ from crossview_ros.matching.papers import resized
 from crossview_ros.model.papers.ad_posenet import AdPoseNet, SiteDesign
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.ground import GroundSettings
-from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal
+from crossview_ros.training.datasets.sample import Dataset, Shot, Traversal
 from crossview_ros.training.papers.feeding import Example, Feed
 
 PAIR_GAP = 10
@@ -52,7 +52,7 @@ class RegressionRecipe:
             for at, index in enumerate(order)
         ]
         rng = np.random.default_rng(0)
-        xy = np.array([data.sample(index, rng).map_T_base.xy for index in data.spread(_SURVEYED)])
+        xy = np.array([data.shot(index, rng).map_T_base.xy for index in data.spread(_SURVEYED)])
         (east_m, north_m), scale_m = xy.mean(axis=0).tolist(), max(float(np.sqrt(xy.var(axis=0).mean())), 1.0)
         design = SiteDesign(east_m, north_m, scale_m, data.datum)
         if small:
@@ -61,7 +61,7 @@ class RegressionRecipe:
         self._network = network = AdPoseNet(design)
         if design.imagenet:
             network.encoder.load_imagenet()
-        prior = _movable(data.sample(0, rng), ground)
+        prior = _movable(data.shot(0, rng), ground)
         network.movable.copy_(torch.from_numpy(resized(prior, design.photo_width, design.photo_height)))
         self.model: nn.Module = network.to(device)
         self._feed = Feed(self._example, len(self._groups), batch_size, seed)
@@ -89,9 +89,9 @@ class RegressionRecipe:
 
     def _example(self, index: int, rng: np.random.Generator) -> Example:
         design = self._network.design
-        samples = [self._data.sample(each, rng) for each in self._groups[index][: 1 + (self._name == "ad-mapnet")]]
-        photos = np.stack([_jittered(resized(s.photo, design.photo_width, design.photo_height), rng) for s in samples])
-        truth = np.array([to_output(sample.map_T_base, design) for sample in samples], np.float32)
+        shots = [self._data.shot(each, rng) for each in self._groups[index][: 1 + (self._name == "ad-mapnet")]]
+        photos = np.stack([_jittered(resized(s.photo, design.photo_width, design.photo_height), rng) for s in shots])
+        truth = np.array([to_output(shot.map_T_base, design) for shot in shots], np.float32)
         return photos, rng.standard_normal(photos.shape[:3], np.float32), truth
 
 
@@ -106,14 +106,14 @@ def from_outputs(outputs: np.ndarray, design: SiteDesign) -> np.ndarray:
     return outputs[..., [0, 1, 5]] * [design.scale_m, design.scale_m, 2] + [design.east_m, design.north_m, 0]
 
 
-def _movable(sample: Sample, ground: GroundSettings) -> np.ndarray:
+def _movable(shot: Shot, ground: GroundSettings) -> np.ndarray:
     """`ground.movable` if it is set, else what the camera's geometry suggests."""
     if (given := PriorFiles("", ground.movable).of("").movable) is not None:
         return given.astype(np.float32) / 255
-    if sample.camera is None or sample.base_T_optical is None:
+    if shot.camera is None or shot.base_T_optical is None:
         raise CrossviewError("dropout needs a prior: give the photos a camera, or --set ground.movable=IMAGE")
-    rays = sample.camera.rays(sample.camera.pixels()) @ sample.base_T_optical[:3, :3].T
-    return np.nan_to_num(default_prior(rays, sample.base_T_optical[2, 3]))
+    rays = shot.camera.rays(shot.camera.pixels()) @ shot.base_T_optical[:3, :3].T
+    return np.nan_to_num(default_prior(rays, shot.base_T_optical[2, 3]))
 
 
 def _jittered(photo: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -39,10 +39,10 @@ def regress(weights: Weights, settings: ModelSettings, data: Dataset, limit: int
         truths, poses, covariances = [], [], []
         for index in (traversal.indices[at] for at in places):
             rng = np.random.default_rng([seed, index])
-            sample = data.sample(index, rng)
-            samples = _dropout_samples(network, sample.photo, settings.dropout_samples, rng)
+            shot = data.shot(index, rng)
+            samples = _dropout_samples(network, shot.photo, settings.dropout_samples, rng)
             x, y, yaw_rad = (samples.mean(axis=0) + np.append(origin, 0)).tolist()
-            truths.append(sample.map_T_base)
+            truths.append(shot.map_T_base)
             poses.append(Pose2(x, y, wrap_rad(yaw_rad)))
             covariances.append(np.diag(samples.var(axis=0)) + _FLOOR)
         odometry = traversal.odom_T_base
