@@ -15,13 +15,14 @@ import torch
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount_angles
-from crossview_ros.geometry.poses import Pose2, wrap_rad
+from crossview_ros.geometry.poses import Pose2
 from crossview_ros.geometry.resampling import resample
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.matching.interface import Match, Query, SearchWindow
-from crossview_ros.matching.papers_scores import Belief, to_match, touched
+from crossview_ros.matching.papers_scores import Belief, sigma_m, to_match, touched
 from crossview_ros.measurements import Frame
 from crossview_ros.model.hardware import pick_device
+from crossview_ros.model.papers.crop_window import CropWindow
 from crossview_ros.model.papers.cross_attention import CrossAttention
 from crossview_ros.model.papers.two_views import Design
 from crossview_ros.model.papers.unconstrained import Unconstrained
@@ -84,17 +85,16 @@ class PaperMatcher:
         aerial = resample(rgb, grid, crop_grid(design, design.aerial_px), map_T_crop)
         if aerial.any(axis=-1).mean() < 0.25 or not np.ptp(aerial, axis=(0, 1)).any():
             return None
-        cells = crop_grid(design, design.cells)
-        allowed = touched(window, base_T_camera, cells, self._network.heading_bins)
-        inputs = self._photo(frame)[None], aerial[None], allowed
-        tensors = (torch.from_numpy(array).to(self._device) for array in inputs)
-        log_probability, best = (tensor.cpu().numpy() for tensor in self._network.locate(*tensors))
+        cells, bins = crop_grid(design, design.cells), self._network.heading_bins
+        middle, expected = (design.cells - 1) / 2, map_T_crop.inverse() @ window.centre @ base_T_camera
+        centre = np.array([middle, middle, expected.yaw_rad], np.float32)
+        inputs = self._photo(frame)[None], aerial[None], touched(window, base_T_camera, cells, bins), centre
+        photos, aerials, regions, prior = (torch.from_numpy(array).to(self._device) for array in inputs)
+        in_crop = CropWindow(regions, prior, sigma_m(window) / cells.m_per_px, window.yaw_range_rad)
+        log_probability, best = (tensor.cpu().numpy() for tensor in self._network.locate(photos, aerials, in_crop))
         x, y = cells.to_xy(best[:2].astype(float))
         belief = Belief(log_probability, crop_grid(design, log_probability.shape[-1]), map_T_crop, design.reach_m)
-        # A heading bin is wider than most windows.
-        expected_rad = (map_T_crop.inverse() @ window.centre @ base_T_camera).yaw_rad
-        turn_rad = np.clip(wrap_rad(float(best[2]) - expected_rad), -window.yaw_range_rad, window.yaw_range_rad)
-        map_T_base = map_T_crop @ Pose2(x, y, expected_rad + turn_rad) @ base_T_camera.inverse()
+        map_T_base = map_T_crop @ Pose2(x, y, float(best[2])) @ base_T_camera.inverse()
         return to_match(query, belief, base_T_camera, map_T_base, self._was_trained_for(frame.camera))
 
     def _photo(self, frame: Frame) -> np.ndarray:

@@ -36,6 +36,11 @@ class Belief:
         return np.where(abs(in_crop).max(axis=-1) <= self.reach_m, ratio.clip(_LEAST_LOG_RATIO), 0.0)
 
 
+def sigma_m(window: SearchWindow) -> float:
+    """No narrower than the scores' grid can show."""
+    return max(window.sigma_m, CELL_M)
+
+
 def touched(window: SearchWindow, base_T_camera: Pose2, crop: Grid, bins: int) -> np.ndarray:
     """Which regions (bins, rows, columns) of a crop centred on the window lie in it. Several bins mean north-up."""
     turns_rad = wrap_rad(np.arange(bins) * math.tau / bins - (window.centre @ base_T_camera).yaw_rad)
@@ -54,7 +59,7 @@ def to_match(query: Query, belief: Belief, base_T_camera: Pose2, map_T_base: Pos
     log_ratio = usable * np.stack([belief.log_ratio(xy + camera.xy, camera.yaw_rad) for camera in cameras])
 
     distances_m = np.linalg.norm(xy - window.centre.xy, axis=-1)
-    weights = np.exp(log_ratio - 0.5 * (distances_m / max(window.sigma_m, CELL_M)) ** 2)
+    weights = np.exp(log_ratio - 0.5 * (distances_m / sigma_m(window)) ** 2)
     offsets = np.concatenate(
         [
             np.broadcast_to(xy - map_T_base.xy, (*weights.shape, 2)),

@@ -46,6 +46,16 @@ def test_a_cross_view_recipe_fits_a_small_set(tmp_path, name, steps):
     assert load_matcher(ModelSettings(weights=str(tmp_path))).needs_heading == (name == "cross-attention")
 
 
+@pytest.mark.parametrize(("name", "limit_m"), [("cross-attention", 9.0), ("unconstrained", 1.5)])
+def test_a_network_that_knows_nothing_answers_near_the_prior(name, limit_m):
+    """The likeliest of its nearly equal cells may lie anywhere. Those of `cross-attention` are 8 m wide here."""
+    data = SmallDataset(6)
+    for answer in answers_on(data, tiny_recipe(name, data).weights(), ModelSettings(), Exam()):
+        offset = answer.prior.inverse() @ answer.pose
+        assert math.hypot(offset.x, offset.y) < limit_m
+        assert abs(offset.yaw_rad) < math.radians(10.01)
+
+
 @pytest.mark.parametrize("name", ["ad-posenet", "ad-mapnet"])
 def test_a_regressor_fits_a_small_set_and_is_no_matcher(tmp_path, name):
     data = SmallDataset()

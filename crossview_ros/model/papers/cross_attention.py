@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor, nn
 
+from crossview_ros.model.papers.crop_window import CropWindow
 from crossview_ros.model.papers.two_views import Design, TwoViews, mlp
 
 
@@ -25,10 +24,11 @@ class CrossAttention(nn.Module):
         _, tokens = self.views(photo, aerial)
         return self.cell(tokens)[..., 0].float(), self.offset(tokens).float().sigmoid()
 
-    def locate(self, photo: Tensor, aerial: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        """Log-probabilities (1, cells, cells), and the best column, row and yaw among the `allowed` cells."""
+    def locate(self, photo: Tensor, aerial: Tensor, window: CropWindow) -> tuple[Tensor, Tensor]:
+        """Log-probabilities (1, cells, cells), and the best column and row with the window's yaw."""
         cells = self.design.cells
         logits, offsets = (each[0] for each in self(photo, aerial))
-        best = logits.where(allowed.flatten(), -math.inf).argmax()
-        uv = torch.stack([best % cells, best // cells]) + offsets[best] - 0.5
-        return logits.log_softmax(0).view(1, cells, cells), nn.functional.pad(uv, (0, 1), value=math.pi / 2)
+        index = torch.arange(cells**2, device=logits.device)
+        uv = torch.stack([index % cells, index // cells], -1) + offsets - 0.5
+        best = uv[window.best_region(logits, uv)]
+        return logits.log_softmax(0).view(1, cells, cells), torch.cat([best, window.centre[2:]])

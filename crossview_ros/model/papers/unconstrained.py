@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from crossview_ros.model.branch import as_raster
 from crossview_ros.model.layout import HEADING_BINS
+from crossview_ros.model.papers.crop_window import CropWindow
 from crossview_ros.model.papers.two_views import Design, TwoViews, mlp
 from crossview_ros.model.pose_query import PoseQuery
 
@@ -60,21 +61,26 @@ class Unconstrained(nn.Module):
         centres = torch.stack([regions % cells, regions // cells % cells, regions // cells**2], -1)
         return (centres + within - 0.5) * within.new_tensor(_REGION)
 
-    def locate(self, photo: Tensor, aerial: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-        """Log-probabilities (yaws, rows, columns) from yaw 0, and the pose found from the best `allowed` region."""
+    def locate(self, photo: Tensor, aerial: Tensor, window: CropWindow) -> tuple[Tensor, Tensor]:
+        """Log-probabilities (yaws, rows, columns) from yaw 0, and the pose found from the window's best region."""
         encoded = self(photo, aerial)
-        region = encoded.regions[0].where(allowed, -math.inf).argmax()
-        within = torch.quasirandom.SobolEngine(3).draw(SAMPLES).to(region.device)
-        poses = self.poses_in(region, within)[None]
+
+        def posterior(poses: Tensor) -> Tensor:
+            return self.score(encoded, poses.view(1, -1, 3)).view(poses.shape[:-1]) + window.log_prior(poses[..., :2])
+
+        logits = encoded.regions.flatten()
+        centres = self.poses_in(torch.arange(len(logits), device=logits.device), logits.new_tensor(0.5))
+        within = torch.quasirandom.SobolEngine(3).draw(SAMPLES).to(logits.device)
+        poses = window.with_allowed_yaw(self.poses_in(window.best_region(logits, centres[:, :2]), within))
         size = poses.new_tensor(_REGION)
         for _ in range(ITERATIONS):
             with torch.enable_grad():
-                (slope,) = torch.autograd.grad(self.score(encoded, poses.requires_grad_()).sum(), poses)
+                (slope,) = torch.autograd.grad(posterior(poses.requires_grad_()).sum(), poses)
             uphill = nn.functional.normalize(slope * size, dim=-1) * size
-            tried = poses.detach() + poses.new_tensor(_STEPS)[:, None, None] * uphill
-            scores, step = self.score(encoded, tried.flatten(0, 1)[None]).view(len(_STEPS), -1).max(0)
-            poses = tried[step, torch.arange(SAMPLES)][None]
-        return self._distribution(encoded), poses[0, scores.argmax()]
+            tried = window.with_allowed_yaw(poses.detach() + poses.new_tensor(_STEPS)[:, None, None] * uphill)
+            scores, step = posterior(tried).max(0)
+            poses = tried[step, torch.arange(SAMPLES)]
+        return self._distribution(encoded), poses[scores.argmax()]
 
     def _distribution(self, encoded: Encoded) -> Tensor:
         places, yaws = _PLACES * self.design.cells, _YAWS * HEADING_BINS
