@@ -13,8 +13,10 @@ def generate_launch_description():
     folder = tempfile.TemporaryDirectory(prefix="crossview_demo_")  # lives as long as `localize`, which holds it
 
     def localize(event, context):
-        if event.returncode:
+        if context.is_shutdown:
             return None
+        if event.returncode:
+            raise RuntimeError("the simulation failed; its last line says why")
         return IncludeLaunchDescription(
             PythonLaunchDescriptionSource(str(Path(__file__).with_name("localize.launch.py"))),
             launch_arguments={"bag": f"{folder.name}/bag", "imagery": f"{folder.name}/imagery.tif"}.items(),

@@ -1,8 +1,10 @@
 """The localizer, on live topics or a bag. It imports nothing of ours, as `ros2 launch` runs outside any venv."""
 
+import sys
 from pathlib import Path
 
-from ament_index_python.packages import get_package_share_directory
+import yaml
+from ament_index_python.packages import get_package_share_directory, get_packages_with_prefixes
 from launch import LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch.conditions import IfCondition
@@ -15,13 +17,14 @@ ARGUMENTS = {
     "image": ("", "An Image or CompressedImage topic, or several with commas between. Empty finds a lone one."),
     "camera_info": ("", "The CameraInfo topic of each image. Empty takes the one beside it."),
     "fix": ("", "A NavSatFix topic. Empty finds a lone one."),
-    "odom": ("", "An Odometry topic. Empty finds a lone one, and there need be none."),
+    "odom": ("", "An Odometry topic. Empty finds a lone one, if any. `none` takes motion from the images."),
     "params_file": (str(CONFIG / "localize.yaml"), "The node's parameters."),
     "namespace": ("", "For the node, its default topics and RViz."),
     "use_sim_time": ("false", "Follow /clock. A bag turns it on."),
     "rviz": ("false", "Open RViz."),
     "bag": ("", "A bag to play into the node."),
 }
+LAUNCH_OWN = ("launch-prefix", "launch-prefix-filter", "emulate_tty", "sigterm_timeout", "sigkill_timeout")
 
 
 def generate_launch_description():
@@ -34,12 +37,16 @@ def generate_launch_description():
 
 def nodes(context):
     given = context.launch_configurations
+    settings = settings_among(given)
+    if PACKAGE in sys.argv:  # otherwise another package includes this file, and has arguments of its own
+        refuse_unknown(context.argv, known=[*ARGUMENTS, *LAUNCH_OWN, *settings])
     params_file = Path(given["params_file"]).expanduser()
     if not params_file.is_file():  # launch_ros would only warn, and start with the defaults
         raise RuntimeError(f"params_file {params_file} does not exist; start from a copy of {CONFIG}/localize.yaml")
     rviz = IfCondition(given["rviz"]).evaluate(context)
+    if rviz and "rviz2" not in get_packages_with_prefixes():  # launch would stop later, and leave our node running
+        raise RuntimeError("RViz is not installed; install ros-$ROS_DISTRO-rviz2, or give rviz:=false")
     clock = {"use_sim_time": bool(given["bag"]) or IfCondition(given["use_sim_time"]).evaluate(context)}
-    imagery = {"imagery.source": given["imagery"]} if given["imagery"] else {}
 
     def stop(event, context):
         if context.is_shutdown:
@@ -54,17 +61,15 @@ def nodes(context):
             executable=executable,
             name=name,
             namespace=given["namespace"] or "/",
-            parameters=parameters,
+            parameters=[str(params_file), settings | parameters],
             remappings=list(remappings(given)),
             output="screen",
             on_exit=stop,
         )
 
-    actions = [ours("localizer", "crossview", [str(params_file), clock | imagery])]
+    actions = [ours("localizer", "crossview", clock)]
     if given["bag"]:
-        actions.append(
-            ours("bag_player", "bag_player", [str(params_file), {"bag": given["bag"], "use_sim_time": False}])
-        )
+        actions.append(ours("bag_player", "bag_player", {"bag": given["bag"], "use_sim_time": False}))
     if rviz:
         actions.append(
             Node(
@@ -77,6 +82,22 @@ def nodes(context):
             )
         )
     return actions
+
+
+def settings_among(given):
+    """Arguments such as `robot.base_frame:=chassis`. The node checks their names and values."""
+    groups = yaml.safe_load((CONFIG / "localize.yaml").read_bytes())["/**"]["ros__parameters"]
+    settings = {name: value for name, value in given.items() if "." in name and name.partition(".")[0] in groups}
+    return settings | ({"imagery.source": given["imagery"]} if given["imagery"] else {})
+
+
+def refuse_unknown(words, known):
+    """`ros2 launch` would ignore them, and with a mistyped `imagery` the node would ask a provider for tiles."""
+    for name in (word.partition(":=")[0] for word in words):
+        if name not in known:
+            raise RuntimeError(
+                f"unknown argument {name!r}; give one of {', '.join(ARGUMENTS)}, or a setting such as robot.base_frame"
+            )
 
 
 def remappings(given):

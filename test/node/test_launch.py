@@ -31,3 +31,25 @@ def test_a_missing_file_ends_the_launch_with_its_name(launch, tmp_path, argument
     with launch("localize.launch.py", "imagery:=missing.tif", f"{argument}:=missing.{argument}") as process:
         assert process.wait(120) != 0
     assert f"missing.{argument}" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("imagry:=ortho.tif", "unknown argument 'imagry'"),
+        ("base_frame:=chassis", "unknown argument 'base_frame'"),
+        ("robot.base_frme:=chassis", "did you mean robot.base_frame?"),
+        ("model.dropout_samples:=99", "must be from 1 to 32, not 99"),
+    ],
+)
+def test_no_argument_is_passed_over_in_silence(launch, tmp_path, argument, words):
+    with launch("localize.launch.py", "imagery:=missing.tif", argument) as process:
+        assert process.wait(120) != 0
+    assert words in (tmp_path / "log").read_text()
+
+
+@pytest.mark.skipif(bool(shutil.which("rviz2")), reason="RViz is installed")
+def test_a_missing_rviz_is_named_before_any_node_starts(launch, tmp_path):
+    with launch("localize.launch.py", "imagery:=missing.tif", "rviz:=true") as process:
+        assert process.wait(120) != 0
+    assert "RViz is not installed" in (tmp_path / "log").read_text()
