@@ -39,6 +39,7 @@ from crossview_ros.node.views import Views
 from crossview_ros.node.wiring import Wiring
 from crossview_ros.node.worker import Worker
 from crossview_ros.settings import Settings
+from crossview_ros.settings.redaction import redact_value
 
 TICK_S = 0.25
 TRIM_S = 15.0
@@ -77,7 +78,7 @@ class LiveLocalizer:
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         node.create_timer(TICK_S, self._tick, clock=steady)
         node.create_timer(TRIM_S, partial(self._mapping.submit, _return_free_memory, "trim"), clock=steady)
-        log.info("ready")
+        log.info("ready, with imagery from %s", redact_value(settings.imagery.source))
 
     def close(self) -> None:
         self._imagery.close()  # first, as it frees the threads that wait on it

@@ -15,7 +15,7 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.settings import Settings
 from crossview_ros.settings.files import read_settings_file
 from crossview_ros.settings.loading import SPECS, Spec, build_settings, flatten
-from crossview_ros.settings.redaction import redact
+from crossview_ros.settings.redaction import redact_value
 
 
 def read_settings(node: Node) -> Settings:
@@ -45,7 +45,7 @@ def _check_files_apply(node: Node, given: dict[str, object]) -> None:
 def _shown(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_shown(item) for item in value] or ""  # ROS has no empty list
-    return redact(value) if isinstance(value, str) else value
+    return redact_value(value) if isinstance(value, str) else value
 
 
 def _descriptor(spec: Spec) -> ParameterDescriptor:

@@ -22,24 +22,35 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.transforms import frame_name
 from crossview_ros.messages.bags import Bag
 from crossview_ros.messages.playback import is_static
-from crossview_ros.messages.topics import TopicChoice, Topics, choose_topics, of_type
+from crossview_ros.messages.topics import (
+    IMAGE,
+    NONE,
+    TopicChoice,
+    Topics,
+    choose_fix,
+    choose_odom,
+    choose_topics,
+    lone_image,
+    of_type,
+)
 from crossview_ros.node.inlet import LATCHED, message_class
-from crossview_ros.node.wiring import camera_names, in_launch_words, named_odom, remapped
+from crossview_ros.node.wiring import camera_names, in_launch_words, in_namespace, named_odom, remapped
 
+PARAMETERS = {"bag": "", "rate": 1.0, "loop": False, "output.map_frame": "map", "robot.calibration": ""}
 CLOCK_STEP_NS = 20 * 10**6
 SETTLING_S = 1.0  # for the subscriptions that follow the first, and for the last messages to arrive
 log = logging.getLogger(__name__)
 
 
 def play(node: Node) -> None:
-    path, rate, loop, map_frame = (
+    path, rate, loop, map_frame, calibration = (
         node.declare_parameter(name, default, ParameterDescriptor(dynamic_typing=True)).value
-        for name, default in (("bag", ""), ("rate", 1.0), ("loop", False), ("output.map_frame", "map"))
+        for name, default in PARAMETERS.items()
     )
     if not path or not isinstance(rate, int | float) or not rate > 0:
         raise CrossviewError("give the bag as -p bag:=PATH, and a rate above 0")
     with Bag(Path(str(path)).expanduser()) as bag:
-        player = Player(node, bag, _topics(node, bag.kinds), map_frame)
+        player = Player(node, bag, _topics(node, bag.kinds, bool(calibration)), map_frame)
         player.wait_for_subscribers()
         log.info("playing %s, which lasts %.0f s", path, (bag.end_ns - bag.start_ns) / 1e9)
         player.play(rate)
@@ -92,16 +103,23 @@ class Player:
         return TFMessage(transforms=edges)
 
 
-def _topics(node: Node, kinds: dict[str, str]) -> Topics:
-    """Chosen by the same remappings as the localizer's."""
+def _topics(node: Node, kinds: dict[str, str], calibrated: bool) -> Topics:
+    """Chosen as the localizer chooses: it would never subscribe to any others."""
     images, infos = (
         [topic for name in names if (topic := remapped(node, name))] for names in zip(*camera_names(node), strict=True)
     )
     images = [
         image if image in kinds or f"{image}/compressed" not in kinds else f"{image}/compressed" for image in images
     ]
-    choice = TopicChoice(images, infos, remapped(node, "fix"), named_odom(node))
+    ours, fix = in_namespace(node, kinds), remapped(node, "fix")
+    if ours != kinds and not ((images or of_type(ours, IMAGE)) and (fix or of_type(ours, ("NavSatFix",)))):
+        raise CrossviewError(
+            f"the bag lacks a camera or GNSS in the namespace {node.get_namespace()}; "
+            "leave the namespace out, or name the topics with image:=TOPIC, fix:=TOPIC and odom:=TOPIC"
+        )
     try:
-        return choose_topics(kinds, choice, needs_camera_info=bool(of_type(kinds, ("CameraInfo",))))
+        odom = named_odom(node) or choose_odom(ours, None) or NONE
+        choice = TopicChoice(images or [lone_image(ours)], infos, fix or choose_fix(ours, None), odom)
+        return choose_topics(kinds, choice, needs_camera_info=not calibrated and bool(of_type(kinds, ("CameraInfo",))))
     except CrossviewError as error:
         raise CrossviewError(in_launch_words(error)) from None

@@ -35,13 +35,19 @@ def remapped(node: Node, name: str) -> str | None:
 
 def named_odom(node: Node) -> str | None:
     topic = remapped(node, "odom")
-    return NONE if topic and topic.endswith(f"/{NONE}") else topic
+    return NONE if topic and topic.lower().endswith(f"/{NONE}") else topic
 
 
 def camera_names(node: Node) -> list[tuple[str, str]]:
     """`image` and `camera_info`, then `image_2` and `camera_info_2` and so on, as far as the images are remapped."""
     more = ((f"image_{number}", f"camera_info_{number}") for number in count(2))
     return [("image", "camera_info"), *takewhile(lambda names: remapped(node, names[0]), more)]
+
+
+def in_namespace(node: Node, kinds: dict[str, str]) -> dict[str, str]:
+    """The topics that may be found unnamed. Those outside the node's namespace may be another robot's."""
+    prefix = node.get_namespace().rstrip("/") + "/"
+    return {topic: kind for topic, kind in kinds.items() if topic.startswith(prefix) or not topic.startswith("/")}
 
 
 def in_launch_words(error: CrossviewError) -> str:
@@ -108,9 +114,7 @@ class Wiring:
         graph = published_topics(self._node, only=[Image, CompressedImage, CameraInfo, NavSatFix, Odometry])
         if graph != self._graph:
             self._graph, self._graph_changed_s = graph, time.monotonic()
-        # Topics outside our namespace may be another robot's.
-        prefix = self._node.get_namespace().rstrip("/") + "/"
-        ours = {topic: kind for topic, kind in graph.items() if topic.startswith(prefix)}
+        ours = in_namespace(self._node, graph)
         settled = time.monotonic() - self._graph_changed_s >= SETTLING_S
         for image, info in self._camera_names:
             inlet = self._inlets[image]

@@ -15,6 +15,7 @@ from tf2_msgs.msg import TFMessage
 from tile_server import TileServer
 
 import crossview_ros
+from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.messages.bags import BagWriter, bag_message
 from crossview_ros.messages.fields import stamp_ns
@@ -22,6 +23,7 @@ from crossview_ros.messages.outputs import Outputs
 from crossview_ros.node.inlet import LATCHED
 from crossview_ros.node.listening import listen
 from crossview_ros.settings.loading import SPECS
+from crossview_ros.simulation.recording import camera_info
 
 MAKE = Outputs(bag_message, "map", "base_link")
 
@@ -128,6 +130,24 @@ def test_the_player_loses_no_message_and_leaves_map_to_odom_to_the_node(start, r
 
 def test_the_player_lists_rival_topics_as_launch_arguments(start, bag, tmp_path):
     assert "choose with fix:=/gps/fix or fix:=/rtk/fix" in refusal(start("bag_player", "-p", f"bag:={bag}"), tmp_path)
+
+
+def test_the_player_in_a_namespace_plays_only_what_the_node_there_would_find(start, robot, bag, tmp_path):
+    assert "in the namespace /r1" in refusal(start("bag_player", "-p", f"bag:={bag}", "-r", "__ns:=/r1"), tmp_path)
+    with start("bag_player", "-p", f"bag:={bag}", "-r", "__ns:=/rtk", "-r", "image:=/cam/image"):
+        robot.wait(lambda: "subscriber to /cam/image/compressed and /rtk/fix" in (tmp_path / "log").read_text())
+
+
+def test_the_player_asks_for_no_camera_info_beside_a_calibration_file(start, robot, tmp_path):
+    with BagWriter(tmp_path / "bag") as writer:
+        writer.write("/fix", 1, MAKE.nav_sat_fix(1, "gps", 47.0, 19.0, 0.0, np.eye(3)))
+        fields = {"header": MAKE.header(1), "format": "jpeg", "data": np.zeros(9, np.uint8)}
+        writer.write("/cam/compressed", 1, bag_message("sensor_msgs/CompressedImage", **fields))
+        for topic in ("/left/camera_info", "/right/camera_info"):
+            writer.write(topic, 1, camera_info(MAKE.header(1), Camera(160, 90, 80.0, 80.0, 79.5, 44.5)))
+    with start("bag_player", "-p", f"bag:={tmp_path}/bag", "-p", "robot.calibration:=cam.yaml") as player:
+        robot.wait(lambda: (tmp_path / "log").read_text() or player.poll() is not None)
+    assert "waiting for a subscriber" in (tmp_path / "log").read_text()
 
 
 def test_the_doctors_listener_hears_a_looping_bag(start, robot, bag, domain_id, monkeypatch):

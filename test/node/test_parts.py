@@ -1,6 +1,8 @@
 """The node's parts that need no running graph, and the files that ship beside it."""
 
+import re
 import threading
+from xml.etree import ElementTree
 
 import cv2
 import numpy as np
@@ -14,6 +16,7 @@ from crossview_ros.imagery.source import Patch
 from crossview_ros.node.parameters import read_settings
 from crossview_ros.node.reference import generated
 from crossview_ros.node.rviz_messages import imagery_markers, likelihood_grid
+from crossview_ros.node.wiring import named_odom
 from crossview_ros.node.worker import Worker
 from crossview_ros.settings import Settings
 from crossview_ros.settings.files import read_settings_file
@@ -90,6 +93,26 @@ def test_ros_reads_the_example_configs_for_a_node_in_any_namespace(robot, pytest
         node = robot.add_node("crossview", "--params-file", str(path), "-r", f"__ns:={namespace}")
         assert read_settings(node) == build_settings(read_settings_file(path))
         assert node.get_parameter("output.publish_tf").value is publish_tf
+
+
+def test_a_key_after_a_space_in_the_url_stays_out_of_the_parameters(robot):
+    node = robot.add_node("crossview", "-p", "imagery.source:='http://localhost/my layer/s3cr3t/{z}/{x}/{y}'")
+    assert "s3cr3t" in read_settings(node).imagery.source
+    assert node.get_parameter("imagery.source").value == "http://localhost/…"
+
+
+@pytest.mark.parametrize("word", ["none", "None", "NONE"])
+def test_odometry_is_turned_off_in_any_case_as_in_replay(robot, word):
+    assert named_odom(robot.add_node("crossview", "-r", f"odom:={word}", "-r", "__ns:=/r1")) == "none"
+
+
+def test_package_xml_names_every_ros_package_that_is_imported(pytestconfig):
+    root = pytestconfig.rootpath
+    code = "".join(
+        path.read_text("utf-8") for path in [*root.glob("crossview_ros/node/*.py"), *root.glob("launch/*.py")]
+    )
+    imported = re.findall(r"^from (\w+_(?:msgs|srvs|interfaces)|rclpy|launch\w*|ament\w+)", code, re.MULTILINE)
+    assert set(imported) <= {each.text for each in ElementTree.parse(root / "package.xml").iter("exec_depend")}
 
 
 def test_robot_localization_shares_our_datum(pytestconfig):
