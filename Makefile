@@ -25,7 +25,7 @@ reference: setup
 
 .venv/.installed: setup.py test/requirements.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet -r test/requirements.txt -e '.[train]'
+	.venv/bin/pip install -r test/requirements.txt -e '.[train]'
 	touch $@
 
 # Stands in for a ROS installation. tf2_msgs has no wheel, so it is built into the venv beside the others.
