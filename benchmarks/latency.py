@@ -47,23 +47,23 @@ def main():
         if (then_s := sent_s.pop(stamp_ns(message.header.stamp), None)) is not None:
             delays_ms.append(1000 * (time.monotonic() - then_s))
 
-    with live_node.session(drive, records) as session:
-        session.robot.listen("/crossview/odometry", Odometry, keep=answered)
+    with live_node.started(drive, records) as trial:
+        trial.robot.listen("/crossview/odometry", Odometry, keep=answered)
         if options.rviz:
-            session.watch_like_rviz()
-        start_s, start_cpu_s = time.monotonic(), session.cpu_s()
+            trial.watch_like_rviz()
+        start_s, start_cpu_s = time.monotonic(), trial.cpu_s()
         for _ in range(options.laps):
-            session.play(records, sending)
-            errors_m.append(round(session.error_m(), 2))
-        cores = (session.cpu_s() - start_cpu_s) / (time.monotonic() - start_s)
-        session.robot.spin(1.5)
+            trial.play(records, sending)
+            errors_m.append(round(trial.error_m(), 2))
+        cores = (trial.cpu_s() - start_cpu_s) / (time.monotonic() - start_s)
+        trial.robot.spin(1.5)
         reported = ("matches", "latency_median_ms", "latency_p99_ms", "images_skipped")
-        figures = {name: float(session.robot.values[name]) for name in reported} | {
+        figures = {name: float(trial.robot.values[name]) for name in reported} | {
             "images": options.laps * sum("image" in topic for _, topic, _ in records),
             "odometry_answered": round(len(delays_ms) / (options.laps * len(drive.stamps_ns)), 3),
             "odometry_delay_p99_ms": round(np.percentile(delays_ms, 99), 1),
             "odometry_delay_max_ms": round(max(delays_ms), 1),
-            "peak_memory_mb": round(session.memory_mb("VmHWM")),
+            "peak_memory_mb": round(trial.memory_mb("VmHWM")),
             "cores": round(cores, 2),
             "last_errors_m": errors_m,
         }

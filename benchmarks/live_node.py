@@ -42,7 +42,7 @@ def record(width, height, **driving):
     ]
 
 
-class Session:
+class Trial:
     def __init__(self, drive, robot, process, tiles):
         self.drive, self.robot, self.process, self.tiles = drive, robot, process, tiles
         self.pose = None
@@ -77,7 +77,7 @@ class Session:
 
 
 @contextmanager
-def session(drive, records):
+def started(drive, records):
     """The node starts with an empty tile cache. Its log is printed at the end."""
     with tempfile.TemporaryDirectory() as folder, domain_coordinator.domain_id() as domain_id:
         path, (rgb, grid) = Path(folder, "imagery.tif"), drive.scene.aerial()
@@ -102,4 +102,4 @@ def session(drive, records):
             ]
             with running([*LOCALIZER, "--ros-args", *parameters], Path(folder, "log"), domain_id) as process:
                 robot.connect()
-                yield Session(drive, robot, process, tiles)
+                yield Trial(drive, robot, process, tiles)

@@ -53,15 +53,15 @@ def main():
     minutes = parser.parse_args().minutes
     drive, records = live_node.record(320, 180, length_m=150.0, speed_m_s=3.0, frame_rate_hz=4.0)
     rng, counts, laps = np.random.default_rng(0), Counter(), []
-    with live_node.session(drive, records) as session:
-        session.watch_like_rviz()
+    with live_node.started(drive, records) as trial:
+        trial.watch_like_rviz()
         end_s = time.monotonic() + 60 * minutes
         while time.monotonic() < end_s:
-            session.tiles.fail(str(rng.choice(["500", "429", "reset", "truncated"])), times=3)
-            session.play(sorted(abused(records, rng, counts), key=lambda record: record[0]))
-            laps.append((session.memory_mb("VmRSS"), session.error_m()))
-            print(f"lap {len(laps)}: {laps[-1][0]:.0f} MB, {laps[-1][1]:.2f} m, {session.robot.status}", flush=True)
-        matches = int(session.robot.values["matches"])
+            trial.tiles.fail(str(rng.choice(["500", "429", "reset", "truncated"])), times=3)
+            trial.play(sorted(abused(records, rng, counts), key=lambda record: record[0]))
+            laps.append((trial.memory_mb("VmRSS"), trial.error_m()))
+            print(f"lap {len(laps)}: {laps[-1][0]:.0f} MB, {laps[-1][1]:.2f} m, {trial.robot.status}", flush=True)
+        matches = int(trial.robot.values["matches"])
     memory_mb, errors_m = np.array(laps).T
     _, early_mb, _, late_mb = (np.median(quarter) for quarter in np.array_split(memory_mb, 4))
     figures = {
@@ -73,10 +73,10 @@ def main():
         "last_quarter_mb": round(late_mb),
         "lap_end_error_median_m": round(np.median(errors_m), 2),
         "lap_end_error_max_m": round(errors_m.max(), 2),
-        "exit_status": session.process.returncode,
+        "exit_status": trial.process.returncode,
     }
     print(json.dumps(figures))
-    sys.exit(int(bool(session.process.returncode or late_mb - early_mb > MAX_GROWTH_MB or np.median(errors_m) > 1.0)))
+    sys.exit(int(bool(trial.process.returncode or late_mb - early_mb > MAX_GROWTH_MB or np.median(errors_m) > 1.0)))
 
 
 if __name__ == "__main__":

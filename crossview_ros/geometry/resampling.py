@@ -12,8 +12,8 @@ from crossview_ros.geometry.poses import Pose2
 def resample(rgb: np.ndarray, grid: Grid, target: Grid, source_T_target: Pose2 | None = None) -> np.ndarray:
     """A raster on another grid, which may lie in a moved and turned frame. Black outside the source."""
     corners_xy = target.to_xy(np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]]))
-    origin, right, down = grid.to_uv((source_T_target or Pose2()).apply(corners_xy))
-    affine = np.column_stack([right - origin, down - origin, origin])
+    origin, across, down = grid.to_uv((source_T_target or Pose2()).apply(corners_xy))
+    affine = np.column_stack([across - origin, down - origin, origin])
     # Linear interpolation alone would alias when shrinking, so warp at a multiple of the size and average.
     factor = max(1, round(target.m_per_px / grid.m_per_px))
     affine = affine @ [[1 / factor, 0, (1 / factor - 1) / 2], [0, 1 / factor, (1 / factor - 1) / 2], [0, 0, 1]]
