@@ -16,11 +16,8 @@ from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.fusion.motion import Waypoint
 from crossview_ros.fusion.track import GATE, Track
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.matching.interface import RADIUS_SIGMAS, Match, PoseScores, SearchWindow
+from crossview_ros.matching.interface import RADII_M, RADIUS_SIGMAS, YAW_RANGES_DEG, Match, PoseScores, SearchWindow
 
-# Windows come in few sizes, as a GPU captures a graph for each.
-RADII_M = (5.5, 8.0, 11.0, 16.0, 30.0)
-YAW_RANGES_DEG = (11.5, 19.5, 43.5, 180.0)
 VIEW_M = 10.0  # mosaics this far apart have rival peaks of their own
 FRESH = 0.5  # but the small errors of the true peak last twice as far
 MAX_WEIGHT = 0.6  # the first view after a gap overlaps those that follow it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +44,9 @@ class PriorFiles:
 
     def of(self, camera_name: str) -> PixelPriors:
         name = file_name(camera_name)
+        for setting, images in (("ground.mask", self._masks), ("ground.movable", self._movable)):
+            if images and not images.keys() & {name, ""}:
+                logging.getLogger(__name__).warning("%s has no %s, so that camera goes without", setting, name)
         return PixelPriors(*(images.get(name, images.get("")) for images in (self._masks, self._movable)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +18,7 @@ from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.ground.view import GroundView
 from crossview_ros.imagery.source import ImagerySource
-from crossview_ros.matching.interface import MAX_RADIUS_M, Match, PoseScores, Query, SearchWindow
+from crossview_ros.matching.interface import MAX_RADIUS_M, RADII_M, YAW_RANGES_DEG, Match, PoseScores, Query, SearchWindow
 from crossview_ros.matching.map_cache import MapCache, Square, blend
 from crossview_ros.matching.replaying import GPU_LOCK, Function, Replayed
 from crossview_ros.matching.search import Found, search
@@ -109,12 +110,12 @@ class DefaultMatcher:
             return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, origin_m
 
     def _warm_up(self) -> None:
-        """Plan the kernels and capture the usual searches now, so that the first frames do not wait for that."""
+        """Plan the kernels and capture every search of a drive now, so that no frame waits for that."""
         noise = np.random.default_rng(0).integers(0, 256, (BLOCK_PX, BLOCK_PX, 3), np.uint8)
         block = self.encode_block(noise, np.ones(noise.shape[:2], bool))
         ones = np.ones((VIEW_PX, VIEW_PX), np.float32)
-        for radius_m, yaw_range_rad in ((5.0, math.radians(10)), (12.0, math.pi)):
-            window = SearchWindow(Pose2(), radius_m, yaw_range_rad)
+        for radius_m, yaw_range_deg in itertools.product(RADII_M, YAW_RANGES_DEG):
+            window = SearchWindow(Pose2(), radius_m, math.radians(yaw_range_deg))
             self.locate(
                 Query(0, GroundView(noise[:VIEW_PX, :VIEW_PX], ones, 0 * ones), window),
                 lambda square: MapFeatures(*(blend(square, {(0, 0): raster}) for raster in block)),
@@ -160,6 +161,7 @@ class BoundMatcher:
             calibration.covariance(found.covariance.double().numpy(), probability, query.window),
             probability,
             float(found.sample_poses[:, :2].var(0, correction=0).sum().sqrt()),
+            float(found.evidence),
         )
 
 

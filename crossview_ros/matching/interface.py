@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 MAX_RADIUS_M = 100.0
 RADIUS_SIGMAS = 3.0
+# A drive's windows come in few sizes, as a GPU captures a graph for each.
+RADII_M = (5.5, 8.0, 11.0, 16.0, 30.0)
+YAW_RANGES_DEG = (11.5, 19.5, 43.5, 180.0)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Match:
     covariance: np.ndarray  # 3×3 over east, north and yaw, under that prior; rival peaks and dropout widen it
     probability: float  # that the view shows a place inside the window at all
     dropout_spread_m: float = 0.0
+    evidence: float = 0.0  # the log Bayes factor behind the probability, from a matcher that has one
 
     @property
     def accepted(self) -> bool:

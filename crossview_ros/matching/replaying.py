@@ -21,7 +21,8 @@ class Replayed:
 
     def __init__(self, function: Function, device: torch.device) -> None:
         self._function, self._device = function, device
-        self._graph_for = lru_cache(maxsize=24)(self._capture)
+        self._pool = torch.cuda.graph_pool_handle()  # one graph runs at a time, so they share their memory
+        self._graph_for = lru_cache(maxsize=32)(self._capture)
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         graph, slots, outputs = self._graph_for(tuple((tensor.shape, tensor.dtype) for tensor in inputs))
@@ -40,7 +41,7 @@ class Replayed:
         graph = torch.cuda.CUDAGraph()
         gc.disable()  # freeing another matcher's graph in the middle would spoil this one
         try:
-            with torch.cuda.graph(graph, stream=side):
+            with torch.cuda.graph(graph, self._pool, side):
                 outputs = self._function(*slots)
         finally:
             gc.enable()

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_SCORES_AT_ONCE = 500_000  # these stay in a CPU's cache
+
 
 def sinusoid(rows: int, columns: int, width: int, device: torch.device, base: float = 10_000.0) -> Tensor:
     """Fixed positions (rows × columns, width) about the grid's centre: sin x, cos x, sin y, cos y at each frequency."""
@@ -17,12 +19,16 @@ def sinusoid(rows: int, columns: int, width: int, device: torch.device, base: fl
 
 def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
     """Heads (batch, heads, tokens, width) in, and side by side (batch, tokens, heads × width) out."""
-    if query.is_cpu and query.dtype == torch.bfloat16:  # torch's fused kernel takes twice as long there
-        scores = (query * query.shape[-1] ** -0.5) @ key.mT
-        attended = (scores if bias is None else scores.add_(bias)).softmax(-1, query.dtype) @ value
-    else:
-        attended = F.scaled_dot_product_attention(query, key, value, bias)
-    return attended.transpose(1, 2).flatten(2)
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
+    # There, torch's fused kernel takes twice as long as this.
+    heads = max(_SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)
+    parts = (each.split(heads, 1) for each in (query * query.shape[-1] ** -0.5, key, value))
+    attended = []
+    for queries, keys, values in zip(*parts, strict=True):
+        scores = queries @ keys.mT
+        attended.append((scores if bias is None else scores.add_(bias)).softmax(-1, query.dtype) @ values)
+    return torch.cat([each.transpose(1, 2) for each in attended], 2).flatten(2)
 
 
 class Attention(nn.Module):

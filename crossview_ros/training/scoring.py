@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import chi2
 
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 
 RECALL_M = (0.25, 0.5, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0)
@@ -41,8 +41,8 @@ def figures(answers: Sequence[Answer]) -> dict[str, float]:
     covariances = np.array([answer.covariance for answer in answers])
     offsets = np.array([answer.pose.xy - answer.truth.xy for answer in answers])
     squared = (offsets * np.linalg.solve(covariances[:, :2, :2], offsets[..., None])[..., 0]).sum(axis=1)
-    found["inside_95"] = np.mean(squared < chi2.ppf(0.95, 2))
-    found["yaw_inside_95"] = np.mean(np.radians(yaw_deg) ** 2 <= chi2.ppf(0.95, 1) * covariances[:, 2, 2])
+    found["inside_95"] = np.mean(squared < CHI2_95[2])
+    found["yaw_inside_95"] = np.mean(np.radians(yaw_deg) ** 2 <= CHI2_95[1] * covariances[:, 2, 2])
     found["sigma_median_m"] = np.median(np.sqrt(np.linalg.eigvalsh(covariances[:, :2, :2])[:, -1]))
     found["accepted"] = float(np.mean([answer.accepted for answer in answers]))
     if any(spreads_m := [answer.spread_m for answer in answers]):

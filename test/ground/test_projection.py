@@ -120,11 +120,12 @@ def test_masks_read_as_people_save_them(tmp_path, name, black, white):
     np.testing.assert_array_equal(mask, [[255] * 16] * 6 + [[0] * 16] * 3)
 
 
-def test_a_folder_holds_a_mask_for_each_camera(tmp_path):
+def test_a_folder_holds_a_mask_for_each_camera(tmp_path, caplog):
     cv2.imwrite(str(tmp_path / "front_image_raw.png"), np.full((9, 16), 255, np.uint8))
     files = PriorFiles(str(tmp_path), "")
     assert files.of("/front/image_raw").mask.shape == (9, 16)
     assert files.of("/rear/image_raw").mask is None
+    assert caplog.messages == ["ground.mask has no rear_image_raw.png, so that camera goes without"]
 
 
 def test_a_bad_mask_names_its_fault(tmp_path):

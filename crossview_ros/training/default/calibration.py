@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
 
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.matching.default import DefaultMatcher
 from crossview_ros.matching.interface import Match
@@ -18,7 +18,6 @@ from crossview_ros.settings.model import ModelSettings
 from crossview_ros.training.default.recipe import ViewSource
 from crossview_ros.training.default.trials import Trial, trials
 
-_CHI2_95 = {1: 3.841, 2: 5.991}
 _RIGHT_HEADING_RAD = 0.35
 _LEAST_MATCHES = 20
 
@@ -28,18 +27,18 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     matcher = DefaultMatcher(weights, settings)
     cases = [(trial, trial.bind(matcher)) for trial in trials(unseen, count, 0, 0.5)]
 
-    def matches(calibration: Calibration, only_matched: bool) -> list[tuple[Trial, Match]]:
-        matcher.calibration = calibration
-        found = ((trial, bound.match(trial.query)) for trial, bound in cases if trial.matched or not only_matched)
+    def matches(temperature: float) -> list[tuple[Trial, Match]]:
+        # With no floor and no doubt, the covariances are the search's own.
+        matcher.calibration = Calibration(temperature, 0.0, 0.0, evidence_slope=0.0, evidence_offset=0.0)
+        found = ((trial, bound.match(trial.query)) for trial, bound in cases)
         return [(trial, match) for trial, match in found if match]
 
-    if len(first := matches(Calibration(), True)) < _LEAST_MATCHES:
+    results = matches(1.0)
+    if (temperature := _temperature([each for each in results if each[0].matched])) > 1:
+        results = matches(temperature)
+    if len(results) < _LEAST_MATCHES:
         return _unfitted()
-    fitted = Calibration(_temperature(first), 0.0, 0.0, 0.01, 0.0)
-    # A shallow slope keeps the evidence recoverable from the probability, and the prior out of the covariance.
-    results = matches(fitted, False)
-    probability = np.array([match.probability for _, match in results])
-    evidence = np.log(probability / (1 - probability)) / fitted.evidence_slope
+    evidence = np.array([match.evidence for _, match in results])
     errors = np.array([trial.error(match.map_T_base) for trial, match in results])
     right = np.array([trial.matched for trial, _ in results]) & (abs(errors[:, 2]) < _RIGHT_HEADING_RAD)
     slope, offset = _logistic(evidence, right)
@@ -50,7 +49,7 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     covariances = np.array([match.covariance for _, match in results])[kept]
     floor_m = _floor(errors[kept, :2], covariances[:, :2, :2], np.linspace(0.1, 1.0, 46))
     floor_rad = _floor(errors[kept, 2:], covariances[:, 2:, 2:], np.radians(np.linspace(0.3, 3.0, 28)))
-    return replace(fitted, floor_m=floor_m, floor_rad=floor_rad, evidence_slope=slope, evidence_offset=offset)
+    return Calibration(temperature, floor_m, floor_rad, slope, offset)
 
 
 def _unfitted() -> Calibration:
@@ -93,6 +92,6 @@ def _floor(errors: np.ndarray, covariances: np.ndarray, candidates: np.ndarray) 
     size = errors.shape[1]
     for floor in candidates:
         scaled = np.linalg.solve(covariances + floor**2 * np.eye(size), errors[..., None])[..., 0]
-        if np.sum((errors * scaled).sum(axis=1) < _CHI2_95[size]) >= 0.95 * len(errors):
+        if np.sum((errors * scaled).sum(axis=1) < CHI2_95[size]) >= 0.95 * len(errors):
             break
     return float(floor)

@@ -83,8 +83,9 @@ def losses(network: Network, examples: Examples, luck: Luck) -> dict[str, Tensor
         "region": region_loss(scored.log_ratio + scored.log_prior, target, examples.matched),
         "query": 0.5 * _query_loss(network, scored, target, examples, luck),
     }
-    for name, features, shares in zip(("aerial", "ground"), (scored.aerial, scored.ground), examples.cover, strict=False):
-        found[f"{name} cover"] = _COVER_WEIGHT * _cover_loss(features.cells, shares)
+    if examples.cover:
+        found["aerial cover"] = _COVER_WEIGHT * _cover_loss(scored.aerial.cells, examples.cover[0])
+        found["ground cover"] = _COVER_WEIGHT * _cover_loss(scored.ground.cells, examples.cover[1])
     return found
 
 
