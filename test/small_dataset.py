@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 import torch
 
+from crossview_ros.geometry.cameras import pinhole_camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.training import trainer
-from crossview_ros.training.datasets.panoramas import pinhole_camera
 from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, random_prior
 from crossview_ros.training.papers.cross_view import CrossViewRecipe, design_for
 

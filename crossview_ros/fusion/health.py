@@ -29,7 +29,7 @@ class Sight:
 
     def problem(self, now_s: float) -> str:
         if now_s - self._image_s > NO_IMAGES_S:
-            return "no images are arriving"
+            return "no usable images are arriving"
         # One good camera is enough, and one bad frame is nothing.
         return self._image_problem if self._image_s - self._good_image_s > 1.0 else self.imagery_problem
 

@@ -98,3 +98,9 @@ class Camera:
         )
         lens = LENSES[self.model]
         return lens([*map(float, self.distortion), *[0.0] * lens.COEFFICIENTS][: lens.COEFFICIENTS], corner)
+
+
+def pinhole_camera(width: int, height: int, field_of_view_rad: float = math.pi / 2) -> Camera:
+    """An ideal one. At 90° it stands in where a photo has no calibration and the matcher reads none."""
+    focal = width / 2 / math.tan(field_of_view_rad / 2)
+    return Camera(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)

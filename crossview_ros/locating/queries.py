@@ -14,7 +14,7 @@ import numpy as np
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.calibration import read_calibration
-from crossview_ros.geometry.cameras import Camera
+from crossview_ros.geometry.cameras import Camera, pinhole_camera
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.imagery.opening import is_online, open_imagery
 from crossview_ros.imagery.secrets import is_url
@@ -50,8 +50,7 @@ class PhotoQuery:
 
     def frame(self) -> Frame:
         """A matcher that needs no calibration never reads the 90° camera that stands in for a missing one."""
-        width, height = self.photo.size
-        camera = self.camera or Camera(width, height, width / 2, width / 2, (width - 1) / 2, (height - 1) / 2)
+        camera = self.camera or pinhole_camera(*self.photo.size)
         return self.photo.frame(camera, self.base_T_optical)
 
 

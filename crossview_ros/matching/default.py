@@ -18,7 +18,15 @@ from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.ground.view import GroundView
 from crossview_ros.imagery.source import ImagerySource
-from crossview_ros.matching.interface import MAX_RADIUS_M, RADII_M, YAW_RANGES_DEG, Match, PoseScores, Query, SearchWindow
+from crossview_ros.matching.interface import (
+    MAX_RADIUS_M,
+    RADII_M,
+    YAW_RANGES_DEG,
+    Match,
+    PoseScores,
+    Query,
+    SearchWindow,
+)
 from crossview_ros.matching.map_cache import MapCache, Square, blend
 from crossview_ros.matching.replaying import GPU_LOCK, Function, Replayed
 from crossview_ros.matching.search import Found, search

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 import torch
 
-from crossview_ros.geometry.cameras import Camera
+from crossview_ros.geometry.cameras import Camera, pinhole_camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount_angles
 from crossview_ros.geometry.poses import Pose2
@@ -101,7 +101,7 @@ class PaperMatcher:
         """A network that knows only ordinary photos is shown the 90° ahead of a panorama."""
         width, height, rgb = self.design.photo_width, self.design.photo_height, frame.rgb
         if frame.camera.wraps and not self.design.panoramic:
-            ahead = Camera(width, height, width / 2, width / 2, (width - 1) / 2, (height - 1) / 2)
+            ahead = pinhole_camera(width, height)
             uv = frame.camera.project(ahead.rays(ahead.pixels()))[0].astype(np.float32)
             return cv2.remap(rgb, uv[..., 0], uv[..., 1], cv2.INTER_LINEAR)
         return resized(rgb, width, height)

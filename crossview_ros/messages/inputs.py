@@ -161,7 +161,9 @@ class Inputs:
         if base_T_frame is not None:
             self._problems.clear(topic, "frame")
         elif not starting:
-            text = f"no transform {base} → {frame!r}, so it is taken to be at {base}; publish it on /tf_static{remedy}"
+            frames = self._mounting.tree.frames
+            cure = "set robot.base_frame" if frames and base not in frames else f"publish it on /tf_static{remedy}"
+            text = f"no transform {base} → {frame!r}, so it is taken to be at {base}; {cure}"
             self._problems.report(topic, "frame", text)
             return np.eye(4)
         return base_T_frame

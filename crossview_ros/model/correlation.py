@@ -38,7 +38,7 @@ def correlate(ground: Tensor, aerial: Tensor, yaws_rad: Tensor, sectors: int = 1
 
 
 def _turning(yaws_rad: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The four pixels of a batch of rasters that each turned pixel blends, and their weights: (batch, yaws, n, n, 4)."""
+    """Which four pixels of the batch each turned pixel blends, and their weights: (batch, yaws, n, n, 4)."""
     middle = (size - 1) / 2
     right = torch.arange(size, device=yaws_rad.device) - middle
     cos, sin, down = yaws_rad.cos()[..., None, None], yaws_rad.sin()[..., None, None], right[:, None]

@@ -6,7 +6,6 @@ import sys
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
@@ -15,7 +14,7 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.settings import Settings
 from crossview_ros.settings.files import read_settings_file
 from crossview_ros.settings.loading import SPECS, Spec, build_settings, flatten
-from crossview_ros.settings.redaction import redact_value
+from crossview_ros.settings.redaction import shown
 
 
 def read_settings(node: Node) -> Settings:
@@ -25,7 +24,7 @@ def read_settings(node: Node) -> Settings:
     _check_files_apply(node, given)
     settings = build_settings(given)
     for key, value in flatten(settings).items():
-        node.declare_parameter(key, _shown(value), _descriptor(SPECS[key]), ignore_override=True)
+        node.declare_parameter(key, shown(value), _descriptor(SPECS[key]), ignore_override=True)
     return settings
 
 
@@ -40,12 +39,6 @@ def _check_files_apply(node: Node, given: dict[str, object]) -> None:
                 f"{path} sets {skipped[0]} for another node than {node.get_fully_qualified_name()}; "
                 "name its section '/**:'"
             )
-
-
-def _shown(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_shown(item) for item in value] or ""  # ROS has no empty list
-    return redact_value(value) if isinstance(value, str) else value
 
 
 def _descriptor(spec: Spec) -> ParameterDescriptor:

@@ -12,7 +12,7 @@ from crossview_ros.errors import CrossviewError
 from crossview_ros.saving import save_text
 from crossview_ros.settings import Settings
 from crossview_ros.settings.loading import GROUPS, SPECS, VERSION, flatten
-from crossview_ros.settings.redaction import redact_value
+from crossview_ros.settings.redaction import shown
 
 NODE_NAME = "crossview"
 WILDCARDS = ("*", "**")
@@ -33,12 +33,7 @@ def read_settings_file(path: Path) -> dict[str, object]:
 
 def save_settings(settings: Settings, path: Path) -> None:
     """Write a parameter file that both the node and replay read. URLs lose all but their host."""
-    values: dict[str, object] = {"version": VERSION}
-    for key, value in flatten(settings).items():
-        if isinstance(value, tuple):  # ROS has no empty list
-            values[key] = [redact_value(item) if isinstance(item, str) else item for item in value] or ""
-        else:
-            values[key] = redact_value(value) if isinstance(value, str) else value
+    values = {"version": VERSION} | {key: shown(value) for key, value in flatten(settings).items()}
     text = yaml.safe_dump({"/**": {"ros__parameters": values}}, sort_keys=False, allow_unicode=True)
     save_text(path, text)
 

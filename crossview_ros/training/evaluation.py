@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.cameras import pinhole_camera
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.ground.view import GroundView
 from crossview_ros.matching.default import RECIPE, DefaultMatcher
@@ -25,7 +25,6 @@ from crossview_ros.settings import Settings
 from crossview_ros.settings.model import ModelSettings
 from crossview_ros.simulation.atlas import Atlas
 from crossview_ros.training.datasets.opening import SIMULATED, open_dataset
-from crossview_ros.training.datasets.panoramas import pinhole_camera
 from crossview_ros.training.datasets.sample import Dataset, Sample
 from crossview_ros.training.default.pairs import ground_view
 from crossview_ros.training.default.trials import Trial, trials
@@ -97,7 +96,7 @@ def answers_on(data: Dataset, weights: Weights, settings: ModelSettings, exam: E
 
 def _trial(index: int, sample: Sample, matcher: Matcher) -> Trial:
     height, width = sample.photo.shape[:2]
-    camera = sample.camera or pinhole_camera(width, height, math.pi / 2)
+    camera = sample.camera or pinhole_camera(width, height)
     base_T_optical = mount(0.0, 0.0, 1.0, 0.0, 0.0, 0.0) if sample.base_T_optical is None else sample.base_T_optical
     view = ground_view(sample) if matcher.needs_calibration else cast(GroundView, None)
     query = Query(index, view, sample.prior, Frame(index, camera, base_T_optical, lambda: sample.photo))

@@ -10,6 +10,7 @@ from ros_harness import pose_of, to_ros
 from sensor_msgs.msg import NavSatFix
 from small_dataset import SmallDataset, tiny_recipe
 
+from crossview_ros.geometry.cameras import pinhole_camera
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.messages.bags import Bag
 from crossview_ros.messages.fields import stamp_ns
@@ -20,7 +21,6 @@ from crossview_ros.node.parameters import read_settings
 from crossview_ros.simulation.drive import Rig, simulate_drive
 from crossview_ros.simulation.recording import write_recording
 from crossview_ros.simulation.scene import Scene
-from crossview_ros.training.datasets.panoramas import pinhole_camera
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from crossview_ros.cli.main import app
 from crossview_ros.drawing.pictures import save_picture
 from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.cameras import pinhole_camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.mounts import mount
@@ -27,7 +28,6 @@ from crossview_ros.simulation.recording import write_recording
 from crossview_ros.simulation.scene import Scene
 from crossview_ros.training.adaptation import adapting
 from crossview_ros.training.datasets.opening import open_dataset
-from crossview_ros.training.datasets.panoramas import pinhole_camera
 from crossview_ros.training.default.pairs import Pairs
 from crossview_ros.training.default.recipe import Plan
 

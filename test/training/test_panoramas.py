@@ -3,11 +3,12 @@ import math
 import numpy as np
 import pytest
 
+from crossview_ros.geometry.cameras import pinhole_camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.geometry.resampling import resample
-from crossview_ros.training.datasets.panoramas import gnomonic, panorama_camera, pinhole_camera, random_gnomonic
+from crossview_ros.training.datasets.panoramas import gnomonic, panorama_camera, random_gnomonic
 from crossview_ros.training.datasets.sample import Sample, uniform_prior
 
 NORTH = Pose2(3.0, 4.0, math.pi / 2)

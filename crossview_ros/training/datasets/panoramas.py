@@ -8,7 +8,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from crossview_ros.geometry.cameras import Camera
+from crossview_ros.geometry.cameras import Camera, pinhole_camera
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.training.datasets.sample import Sample
@@ -24,11 +24,6 @@ def panorama_camera(width: int, height: int, horizon_row: float | None = None) -
     px_per_rad = width / math.tau
     cy = (height / 2 if horizon_row is None else horizon_row) - 0.5
     return Camera(width, height, px_per_rad, px_per_rad, (width - 1) / 2, cy, "equirectangular")
-
-
-def pinhole_camera(width: int, height: int, field_of_view_rad: float) -> Camera:
-    focal = width / 2 / math.tan(field_of_view_rad / 2)
-    return Camera(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
 
 
 def with_unknown_heading(sample: Sample, rng: np.random.Generator) -> Sample:

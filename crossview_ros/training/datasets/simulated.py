@@ -9,12 +9,12 @@ from functools import cache
 
 import numpy as np
 
-from crossview_ros.geometry.cameras import Camera
+from crossview_ros.geometry.cameras import Camera, pinhole_camera
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.simulation.scene import Scene
 from crossview_ros.simulation.sensors import wheel_odometry
-from crossview_ros.training.datasets.panoramas import panorama_camera, pinhole_camera, with_unknown_heading
+from crossview_ros.training.datasets.panoramas import panorama_camera, with_unknown_heading
 from crossview_ros.training.datasets.sample import Dataset, Sample, Traversal, random_prior
 
 KINDS = ("town", "suburb", "country", "car_park", "park")
