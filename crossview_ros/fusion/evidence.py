@@ -108,7 +108,8 @@ class Evidence:
         self, scores: PoseScores, window: SearchWindow, motion: Pose2, weight: float
     ) -> tuple[PoseScores, PoseScores]:
         """Carry the sum along by `motion` and add a view. Gives the sum, and the view alone on the same lattice."""
-        cell_m = max(CELL_M, 2 * window.radius_m / MAX_CELLS)
+        any_heading = window.yaw_range_rad > math.pi / 2  # so many headings leave time only for the matcher's own cells
+        cell_m = max(scores.grid.m_per_px if any_heading else 0, CELL_M, 2 * window.radius_m / MAX_CELLS)
         grid = Grid.around(window.centre.x, window.centre.y, cell_m, math.ceil(2 * window.radius_m / cell_m))
         yaws_rad = self._yaws(window, motion)
         view = resample(scores, yaws_rad, grid)

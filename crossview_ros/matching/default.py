@@ -81,7 +81,6 @@ class DefaultMatcher:
         self._update: Function = self._search
         if self.device.type == "cuda":
             self._exclusive, self._update = GPU_LOCK, Replayed(self._search, self.device)
-            self._warm_up()
 
     def on(self, imagery: ImagerySource, frame: LocalFrame) -> BoundMatcher:
         return BoundMatcher(self, MapCache(imagery, frame, self.encode_block))
@@ -117,15 +116,18 @@ class DefaultMatcher:
             outputs = self._update(*_tensors(query.view), aerial.tokens, cells, fine, *small)
             return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, origin_m
 
-    def _warm_up(self) -> None:
-        """Plan the kernels and capture every search of a drive now, so that no frame waits for that."""
+    def warm_up(self) -> None:
+        """Plan a drive's kernels now, so that no frame waits for that. A GPU captures a graph for each window."""
         noise = np.random.default_rng(0).integers(0, 256, (BLOCK_PX, BLOCK_PX, 3), np.uint8)
         block = self.encode_block(noise, np.ones(noise.shape[:2], bool))
-        ones = np.ones((VIEW_PX, VIEW_PX), np.float32)
-        for radius_m, yaw_range_deg in itertools.product(RADII_M, YAW_RANGES_DEG):
-            window = SearchWindow(Pose2(), radius_m, math.radians(yaw_range_deg))
+        radii_m = RADII_M if self.device.type == "cuda" else RADII_M[:3]
+        windows = list(itertools.product(radii_m, YAW_RANGES_DEG))
+        for (radius_m, yaw_range_deg), rows in zip(windows, np.linspace(1, VIEW_PX, len(windows)), strict=True):
+            range_m = np.ones((VIEW_PX, VIEW_PX), np.float32)
+            range_m[round(rows) :] = np.inf  # a CPU plans for each number of seen tokens
+            view = GroundView(noise[:VIEW_PX, :VIEW_PX], range_m, np.zeros_like(range_m))
             self.locate(
-                Query(0, GroundView(noise[:VIEW_PX, :VIEW_PX], ones, 0 * ones), window),
+                Query(0, view, SearchWindow(Pose2(), radius_m, math.radians(yaw_range_deg))),
                 lambda square: MapFeatures(*(blend(square, {(0, 0): raster}) for raster in block)),
             )
 

@@ -9,8 +9,12 @@ from crossview_ros.model.weights import Weights, load_weights
 from crossview_ros.settings.model import ModelSettings
 
 
-def load_matcher(settings: ModelSettings) -> Matcher:
-    return matcher_of(load_weights(settings.weights), settings)
+def load_matcher(settings: ModelSettings, live: bool = False) -> Matcher:
+    """A `live` one takes longer to load, and is then as quick on its first frames as on later ones."""
+    matcher = matcher_of(load_weights(settings.weights), settings)
+    if live and isinstance(matcher, DefaultMatcher):
+        matcher.warm_up()
+    return matcher
 
 
 def matcher_of(weights: Weights, settings: ModelSettings) -> Matcher:

@@ -16,9 +16,10 @@ from crossview_ros.model.correlation import correlate
 from crossview_ros.model.layout import CELL_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
 
+_BIN_YAWS = YAW_STEPS // HEADING_BINS
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
 _CAUTION = 1.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
-_STEPS_M = (0.4, 0.25, 0.12, 0.06)  # the longest that each refining step may be
+_STEPS_M = (0.3, 0.12)  # the longest that each refining step may be
 _STEP_GAIN_M2 = 0.08
 _LEVER_M = 10.0  # a turn counts as the distance that it moves ground this far away
 
@@ -43,48 +44,56 @@ def search(
     refine: bool,
 ) -> Found:
     """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre."""
-    quarters = 4 if len(yaws_rad) == YAW_STEPS else 1
-    log_ratio = (
-        correlate(ground.cells[None], aerial.cells, yaws_rad.chunk(quarters)[0][None], quarters)[0] / temperature
-    )
-    side = log_ratio.shape[-1]
+    side = aerial.cells.shape[-1] - ground.cells.shape[-1] + 1
     steps_m = (torch.arange(side, device=prior.device) - (side - 1) / 2) * CELL_M
     xy = torch.stack(torch.broadcast_tensors(steps_m, -steps_m[:, None]), -1).flatten(0, 1)
     log_prior = _log_prior(xy, prior).log_softmax(0) - math.log(len(yaws_rad))
-    together = (log_ratio.mean(0).flatten(1) + log_prior).logsumexp(1)
-    logits = log_ratio.flatten(2) / _CAUTION + log_prior
+
+    def scores(cells: Tensor, yaws: Tensor) -> Tensor:
+        sectors = 4 if len(yaws) == YAW_STEPS else 1
+        found = correlate(cells[None], aerial.cells, yaws.chunk(sectors)[0][None], sectors, aerial.tokens.dtype)
+        return found[0].flatten(2) / temperature
+
+    # Scores are linear in the features, so a wide search needs only the mean sample until it has its region.
+    wide = len(yaws_rad) > _BIN_YAWS
+    sampled = scores(ground.cells.mean(0, keepdim=True) if wide else ground.cells, yaws_rad)
+    log_ratio = sampled.mean(0)
+    together = (log_ratio + log_prior).logsumexp(1)
+    by_yaw = together.softmax(0)
 
     # The heading bins are centred on the best heading, so that no border splits it.
-    by_yaw = together.softmax(0)
     turns = wrap_rad(yaws_rad - yaws_rad[:, None])
-    in_bin = (turns.abs() < math.pi / HEADING_BINS).float()
-    best = (in_bin @ by_yaw + by_yaw).argmax()[None]
-    turns, winning = turns.index_select(0, best)[0], in_bin.index_select(0, best)[0]
-    poses = torch.cat([xy.expand(len(turns), -1, -1), turns[:, None, None].expand(-1, len(xy), 1)], -1).flatten(0, 1)
-
-    region = (logits + winning.log()[:, None]).flatten(1).softmax(1)
-    means = region @ poses
-    best_yaw = torch.nn.functional.pad(yaws_rad.index_select(0, best), (2, 0))
-    sample_poses = means + best_yaw
+    best = ((turns.abs() < math.pi / HEADING_BINS).float() @ by_yaw + by_yaw).argmax()[None]
+    turns, best_yaw = turns.index_select(0, best)[0], yaws_rad.index_select(0, best)
+    region = turns.abs().topk(min(_BIN_YAWS, len(turns)), largest=False).indices
+    sampled = scores(ground.cells, yaws_rad[region]) if wide else sampled[:, region]
+    means, covariances = _moments(sampled / _CAUTION + log_prior, xy, turns[region])
+    sample_poses = means + torch.nn.functional.pad(best_yaw, (2, 0))
     if refine:
-        starts = _sigma_points(sample_poses, _second_moments(region, poses - means[:, None]))
-        sample_poses = _refined(network, ground, aerial, starts, prior).mean(1)
+        sample_poses = _refined(network, ground, aerial, _sigma_points(sample_poses, covariances), prior).mean(1)
 
-    counted = torch.maximum(winning, (1 - by_yaw @ winning > _RIVAL_SHARE).float())
-    weights = (logits + counted.log()[:, None]).flatten(1).softmax(1)
-    # The opposite heading puts the robot in the other lane, so a rival heading has a say in the position too.
-    pull = torch.nn.functional.pad((weights @ poses - means)[:, :2], (0, 1))
-    sample_poses = sample_poses + pull
-    covariance = _second_moments(weights, (poses - (means + pull).mean(0))[None]).mean(0)
-    return Found(log_ratio.mean(0), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0))
+    between = means - means.mean(0)
+    covariance = covariances.mean(0) + between.T @ between / len(means)
+    if wide:
+        logits = (log_ratio / _CAUTION + log_prior).index_fill(0, region, -1e9)
+        (mean,), (within,) = _moments(logits[None], xy, turns)
+        share = 1 - by_yaw[region].sum()
+        share = share * (share > _RIVAL_SHARE)
+        covariance = covariance.lerp(within + torch.outer(mean - means.mean(0), mean - means.mean(0)), share)
+    return Found(log_ratio.view(-1, side, side), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0))
+
+
+def _moments(logits: Tensor, xy: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean (samples, 3) and covariance of each posterior, given as logits (samples, yaws, places)."""
+    poses = torch.cat([xy.expand(len(turns), -1, -1), turns[:, None, None].expand(-1, len(xy), 1)], -1).flatten(0, 1)
+    weights = logits.flatten(1).softmax(1)
+    means = weights @ poses
+    offsets = poses - means[:, None]
+    return means, (offsets * weights[..., None]).mT @ offsets
 
 
 def _log_prior(xy: Tensor, prior: Tensor) -> Tensor:
     return -0.5 * ((xy - prior[:2]) / prior[2]).square().sum(-1)
-
-
-def _second_moments(weights: Tensor, offsets: Tensor) -> Tensor:
-    return (offsets * weights[..., None]).transpose(1, 2) @ offsets.expand(len(weights), -1, -1)
 
 
 def _sigma_points(means: Tensor, covariances: Tensor) -> Tensor:

@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from crossview_ros.model.attention import CompositeGate
+from crossview_ros.model.directions import HARMONICS, line_directions
 from crossview_ros.model.layout import CELL_PX
 
 WIDTH = 128
-CELL_CHANNELS = 24
+CELL_CHANNELS = 20
 FINE_CHANNELS = 12
 _CELL_WIDTH = 64
 _FINE_WIDTH = 16
@@ -32,6 +33,7 @@ class Detail(NamedTuple):
 
     cells: Tensor
     fine: Tensor
+    lines: Tensor
 
 
 class _Residual(nn.Module):
@@ -60,7 +62,7 @@ class Branch(nn.Module):
         self.mix = _Residual(_CELL_WIDTH, 64)
         self.norm = nn.LayerNorm(_CELL_WIDTH)
         # Each head has one channel more than its features: the ground view's trust in each place.
-        self.cell_head = nn.Conv2d(_CELL_WIDTH, CELL_CHANNELS + 1 + _FINE_WIDTH, 1)
+        self.cell_head = nn.Conv2d(_CELL_WIDTH, CELL_CHANNELS + 1 + len(HARMONICS) + _FINE_WIDTH, 1)
         self.fine_head = nn.Conv2d(_FINE_WIDTH, FINE_CHANNELS + 1, 3, padding=1)
         for layer in (*self.to_fine, self.to_cells[0]):
             if isinstance(layer, nn.Conv2d):
@@ -74,16 +76,21 @@ class Branch(nn.Module):
         side = round(picture.patches.shape[1] ** 0.5)
         pooled = _resized(F.avg_pool2d(cells, 2), side).flatten(2).transpose(1, 2)
         tokens = self.from_patches(picture.patches.to(dtype)) + self.from_cells(pooled)
-        return 4 * self.gate(tokens), Detail(cells, fine)  # the two gates start at a half each
+        detail = Detail(cells, fine, line_directions(picture.rgb, picture.known))
+        return 4 * self.gate(tokens), detail  # the two gates start at a half each
 
     def decode(self, tokens: Tensor, detail: Detail) -> Detail:
-        """Unnormalised features for correlation and for refinement, each with a last channel of trust."""
+        """Unnormalised features for correlation and for refinement, each with a last channel of trust.
+
+        The lines come back weighted: a kerb's direction counts, and a shadow's does not.
+        """
         context = as_raster(self.from_tokens(tokens))
         mixed = _per_pixel(self.norm, self.mix(_resized(context, detail.cells.shape[-1]) + detail.cells))
-        cells, hint = self.cell_head(mixed).split([CELL_CHANNELS + 1, _FINE_WIDTH], 1)
+        cells, gates, hint = self.cell_head(mixed).split([CELL_CHANNELS + 1, len(HARMONICS), _FINE_WIDTH], 1)
         # Dropout samples of one view share the fine features, which are four times as many.
         hint = hint.unflatten(0, (len(detail.fine), -1)).mean(1).contiguous(memory_format=torch.channels_last)
-        return Detail(cells, self.fine_head((_resized(hint, detail.fine.shape[-1]) + detail.fine).relu()))
+        fine = self.fine_head((_resized(hint, detail.fine.shape[-1]) + detail.fine).relu())
+        return Detail(cells, fine, (2 * (gates.float() - 1).sigmoid()[:, :, None] * detail.lines).flatten(1, 2))
 
 
 def as_raster(tokens: Tensor) -> Tensor:

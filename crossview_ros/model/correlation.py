@@ -2,39 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from crossview_ros.model.directions import HARMONICS
 from crossview_ros.model.layout import FINE_M
 
 _YAWS_AT_ONCE = {"cpu": 1, "cuda": 32}  # one yaw stays in a CPU's cache
+_DIRECT_SHIFTS = 15  # up to here, a CPU multiplies out sooner than it transforms
 
 
-def correlate(ground: Tensor, aerial: Tensor, yaws_rad: Tensor, sectors: int = 1) -> Tensor:
-    """The score of every shift at every yaw.
+def correlate(
+    ground: Tensor, aerial: Tensor, yaws_rad: Tensor, sectors: int = 1, dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """The score of every shift at every yaw. A narrow search may be worked out in `dtype`.
 
     `ground` is (batch, samples, channels, n, n), `aerial` is (batch, channels, m, m) and `yaws_rad` is (batch, yaws).
     The result is (batch, samples, yaws, m − n + 1, m − n + 1). With `sectors` of 2 or 4, the yaws are repeated in each
     further half or quarter of the circle. Those come cheap: turning the map instead needs no interpolation.
     """
-    samples, size = ground.shape[1], ground.shape[-1]
-    shifts, padded = aerial.shape[-1] - size + 1, [-(-aerial.shape[-1] // 8) * 8] * 2
+    shifts, padded = aerial.shape[-1] - ground.shape[-1] + 1, [-(-aerial.shape[-1] // 8) * 8] * 2
+    if ground.is_cpu and len(ground) == sectors == 1 and shifts <= _DIRECT_SHIFTS:
+        kernels = ground.new_empty(
+            (ground.shape[1], yaws_rad.shape[1], *ground.shape[3:], ground.shape[2]), dtype=dtype
+        )
+        for index, turned in enumerate(_turned(ground, yaws_rad)):
+            kernels[:, index] = turned[0, :, :, 0].permute(0, 2, 3, 1)
+        kernels = kernels.flatten(0, 1).permute(0, 3, 1, 2)
+        scores = F.conv2d(aerial.to(dtype, memory_format=torch.channels_last), kernels)
+        return scores.unflatten(1, (ground.shape[1], -1)).float().contiguous()
     quarters = range(0, 4, 4 // sectors)
     turned_maps = (aerial.float().rot90(-quarter, (2, 3)) for quarter in quarters)
     spectra = [torch.fft.rfft2(each, padded).conj().resolve_conj()[:, None, :, None] for each in turned_maps]
-    table = ground.flatten(1, 2).permute(0, 2, 3, 1).flatten(0, 2).float().contiguous()
-    pixels, weights = (each.split(_YAWS_AT_ONCE[ground.device.type], 1) for each in _turning(yaws_rad, size))
     products: list[list[Tensor]] = [[] for _ in spectra]
-    for pixel, weight in zip(pixels, weights, strict=True):
-        # As grid_sample would, which on a CPU takes six times as long.
-        turned = F.embedding_bag(pixel.flatten(0, 3), table, per_sample_weights=weight.flatten(0, 3), mode="sum")
-        turned = turned.view(*pixel.shape[:4], samples, -1).permute(0, 4, 5, 1, 2, 3)
-        turned = torch.fft.rfft2(turned, padded)
+    for turned in _turned(ground, yaws_rad):
+        transformed = torch.fft.rfft2(turned, padded)
         for found, spectrum in zip(products, spectra, strict=True):
-            found.append((turned * spectrum).sum(2))
-    scores = (torch.fft.irfft2(torch.cat(found, 2).conj(), padded)[..., :shifts, :shifts] for found in products)
-    return torch.cat([each.rot90(quarter, (3, 4)) for each, quarter in zip(scores, quarters, strict=True)], 2)
+            found.append((transformed * spectrum).sum(2))
+    parts = (torch.fft.irfft2(torch.cat(found, 2).conj(), padded)[..., :shifts, :shifts] for found in products)
+    return torch.cat([part.rot90(quarter, (3, 4)) for part, quarter in zip(parts, quarters, strict=True)], 2)
+
+
+def _turned(ground: Tensor, yaws_rad: Tensor) -> Iterator[Tensor]:
+    """The views at a few yaws at a time, (batch, samples, channels, yaws, n, n).
+
+    The last channels are `line_directions`, whose values turn too.
+    """
+    table = ground.flatten(1, 2).permute(0, 2, 3, 1).flatten(0, 2).float().contiguous()
+    phases = torch.stack([(1j * harmonic * yaws_rad).exp() for harmonic in HARMONICS], -1)[:, :, None, None, None]
+    at_once = _YAWS_AT_ONCE[ground.device.type]
+    chunks = (each.split(at_once, 1) for each in (*_turning(yaws_rad, ground.shape[-1]), phases))
+    for pixels, weights, phase in zip(*chunks, strict=True):
+        # As grid_sample would, which on a CPU takes six times as long.
+        turned = F.embedding_bag(pixels.flatten(0, 3), table, per_sample_weights=weights.flatten(0, 3), mode="sum")
+        turned = turned.view(*pixels.shape[:4], *ground.shape[1:3])
+        torch.view_as_complex(turned[..., -2 * len(HARMONICS) :].unflatten(-1, (-1, 2))).mul_(phase)
+        yield turned.permute(0, 4, 5, 1, 2, 3)
 
 
 def _turning(yaws_rad: Tensor, size: int) -> tuple[Tensor, Tensor]:

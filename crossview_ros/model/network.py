@@ -53,7 +53,7 @@ class MapFeatures(NamedTuple):
 class GroundFeatures(NamedTuple):
     """One row for each dropout sample of each view."""
 
-    cells: Tensor  # (rows, channels, 56, 56)
+    cells: Tensor  # (rows, channels, 56, 56); the last channels are line directions
     points_m: Tensor  # (rows, points, 2), in the base frame
     descriptors: Tensor  # (rows, channels, points)
     summary: Tensor  # (rows, width)
@@ -81,9 +81,9 @@ class Network(nn.Module):
         tokens, positions = tokens + self.aerial_places, _positions(tokens)
         for layer in self.aerial_attention:
             tokens = layer(tokens, positions)
-        cells, fine = self.aerial.decode(tokens, detail)
+        cells, fine, lines = self.aerial.decode(tokens, detail)
         # The constant channel meets the ground view's offset: no imagery then scores exactly 0.
-        cells = F.pad(_unit(cells[:, :-2]), (0, 0, 0, 0, 0, 1), value=1.0)
+        cells = torch.cat([_unit(cells[:, :-2]), torch.ones_like(lines[:, :1]), lines], 1)
         known = picture.known.float()
         return MapFeatures(
             as_raster(tokens) * F.avg_pool2d(known, TOKEN_PX).to(tokens.dtype),
@@ -110,11 +110,11 @@ class Network(nn.Module):
             tokens = layer(tokens, positions)
             if self.cross_attention:
                 tokens = self.cross_attention[index](tokens, positions, others, other_positions)
-        cells, fine = self.ground.decode(tokens, detail)
+        cells, fine, lines = self.ground.decode(tokens, detail)
         cell_scale, fine_scale = (4 * self.log_scales.float()).exp()
 
         trust = _trust(cells, known, keep)
-        cells = torch.cat([_unit(cells[:, :-2]), 0.1 * cells[:, -2:-1].float()], 1)
+        cells = torch.cat([_unit(cells[:, :-2]), 0.1 * cells[:, -2:-1].float(), lines], 1)
         cells = cells * (cell_scale * trust * (trust.sum((2, 3), keepdim=True) + 1).rsqrt())
         trust, chosen = _trust(fine, known, keep).flatten(2).topk(_POINTS, sorted=False)
         descriptors = _unit(fine[:, :-1].flatten(2).expand(len(chosen), -1, -1).take_along_dim(chosen, 2))

@@ -50,7 +50,7 @@ log = logging.getLogger(__name__)
 class LiveLocalizer:
     def __init__(self, node: Node, settings: Settings) -> None:
         self._imagery = open_imagery(settings.imagery)
-        self._localizer = Localizer(settings, load_matcher(settings.model), self._imagery)
+        self._localizer = Localizer(settings, load_matcher(settings.model, live=True), self._imagery)
         self._inputs = Inputs(settings.robot, [], partial(log.warning, "%s"), on_clock_jump=self._reset)
         self._outputs = Outputs(ros_message, settings.output.map_frame, settings.robot.base_frame.lstrip("/"))
 

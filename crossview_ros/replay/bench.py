@@ -34,6 +34,8 @@ from crossview_ros.simulation.scene import Scene
 
 SPEED_M_S = 10.0
 MAP_STAGE = "map encoding"
+_FRAME_STAGES = ("JPEG decode", "mosaic and visual odometry")
+_OTHER_FRAMES = "other frames"  # those that lead to no match; their number depends on the camera's rate
 _CAMERA = Camera(1280, 720, 640.0, 640.0, 639.5, 359.5)
 _SETTLING = 15  # updates that go to finding the lock and warming up
 
@@ -51,10 +53,16 @@ class _Laps:
             self.updates[-1][stage] += now_s - self._since_s
         self._since_s = now_s
 
+    def set_frame_aside(self) -> None:
+        self.updates[-1][_OTHER_FRAMES] += sum(self.updates[-1].pop(stage) for stage in _FRAME_STAGES)
+
 
 def bench(settings: Settings, length_m: float, seed: int) -> dict[str, Any]:
-    """Milliseconds for each stage and for the whole. Map encoding comes in bursts, so it is shared out evenly."""
-    matcher = load_matcher(settings.model)
+    """Milliseconds for each stage and for the whole. Map encoding comes in bursts, so it is shared out evenly.
+
+    An update holds its keyframe. A cycle also holds the frames since the last one: it is all the work there is.
+    """
+    matcher = load_matcher(settings.model, live=True)
     laps = _Laps()
     if isinstance(matcher, DefaultMatcher) and matcher.device.type == "cpu":
         matcher.on_stage = laps.lap
@@ -68,6 +76,8 @@ def bench(settings: Settings, length_m: float, seed: int) -> dict[str, Any]:
     if not (updates := laps.updates[_SETTLING:-1]):
         raise CrossviewError(f"a drive of {length_m:g} m gave too few matches to time; give a larger --length")
     stages_ms = {stage: 1e3 * np.array([update.get(stage, 0) for update in updates]) for stage in updates[0]}
+    others_ms = 1e3 * np.array([update.get(_OTHER_FRAMES, 0) for update in updates])
+    stages_ms.pop(_OTHER_FRAMES, None)
     stages_ms[MAP_STAGE][:] = stages_ms[MAP_STAGE].mean()
     total_ms = np.sum(list(stages_ms.values()), axis=0)
     return {
@@ -78,6 +88,8 @@ def bench(settings: Settings, length_m: float, seed: int) -> dict[str, Any]:
         "stages_ms": {stage: _figures(times_ms) for stage, times_ms in stages_ms.items()},
         "update_ms": _figures(total_ms)["median"],
         "update_p99_ms": _figures(total_ms)["p99"],
+        "cycle_ms": _figures(total_ms + others_ms)["median"],
+        "cycle_p99_ms": _figures(total_ms + others_ms)["p99"],
         "peak_memory_mb": round(peak_mb),
         "yardstick_ms": _yardstick_ms(),
     }
@@ -96,9 +108,11 @@ def _drive(path: Path, localizer: Localizer, settings: Settings, laps: _Laps) ->
     while received:
         if isinstance(measurement := received.pop(0), Frame):
             measurement.rgb  # noqa: B018 (this decodes it)
-            laps.lap("JPEG decode")
+            laps.lap(_FRAME_STAGES[0])
         query = localizer.add(measurement)
-        laps.lap("mosaic and visual odometry" if isinstance(measurement, Frame) else "pose graph")
+        laps.lap(_FRAME_STAGES[1] if isinstance(measurement, Frame) else "pose graph")
+        if isinstance(measurement, Frame) and not query:
+            laps.set_frame_aside()
         if query:
             localizer.prepare()
             if torch.cuda.is_initialized():
@@ -114,11 +128,8 @@ def _drive(path: Path, localizer: Localizer, settings: Settings, laps: _Laps) ->
 
 def _yardstick_ms() -> float:
     """One eager fp32 ResNet-50 pass over 1×3×512×512 on the CPU. Figures in yardsticks carry between machines."""
-    resnet, image, times_s = (
-        transformers.ResNetModel(transformers.ResNetConfig()).eval(),
-        torch.randn(1, 3, 512, 512),
-        [],
-    )
+    resnet = transformers.ResNetModel(transformers.ResNetConfig()).eval()
+    image, times_s = torch.randn(1, 3, 512, 512), []
     with torch.inference_mode():
         for _ in range(12):
             started_s = time.perf_counter()

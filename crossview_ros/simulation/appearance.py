@@ -49,7 +49,10 @@ def from_above(layers: Tensor, photographed: Tensor, dice: Dice) -> Tensor:
     """The aerial photo of layers (batch, Layer.COUNT, size, size). Real photos keep their own texture and lean."""
     drawn = 1 - 0.85 * photographed
     rgb, _ = _weathered(layers[:, Layer.TOP : Layer.TOP + 3] / 255, layers, drawn, dice)
+    paved = _channel(layers, Layer.REGION) // REGIONS_PER_MATERIAL == Material.ASPHALT
     open_sky = _channel(layers, Layer.CANOPY) == 0
+    bleach = dice.chance(0.3) * dice.uniform(0, 0.6) * (0.5 + 0.5 * drawn)  # old asphalt is near white from the air
+    rgb = rgb * (bleach * blur((paved & open_sky).float(), 0.8, 2)).exp()
     rgb, vehicles_m = _furnished(rgb, layers, 0, open_sky, dice)
     height_m = torch.maximum(_height_m(layers, Layer.SOLID) + vehicles_m, _height_m(layers, Layer.CANOPY))
     sunny = dice.chance(0.85) * torch.maximum(1 - photographed, dice.chance(0.6))

@@ -4,29 +4,30 @@ import pytest
 import torch
 
 from crossview_ros.matching.search import search
-from crossview_ros.model.layout import CELL_M
+from crossview_ros.model.layout import CELL_M, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures
 
 
 def found_beside_a_line(rival_score):
     """The robot sees a line 1.5 cells to its left. The map's line runs east, so it is in one lane or the other."""
-    ground, aerial = torch.zeros(1, 2, 8, 8), torch.zeros(1, 2, 20, 20)
-    ground[0, 0, 2], aerial[0, 0, 9] = 0.5, 6.0
-    ground[0, 1, 5], aerial[0, 1, 6] = 0.5, (rival_score - 24) / 4  # a second line that only counts facing west
-    features = GroundFeatures(ground, None, None, None), MapFeatures(None, aerial, None)
-    prior = torch.tensor([0, 0.5 * CELL_M, 4, 0, 0])
-    return search(None, *features, torch.tensor([0, math.pi]), prior, torch.tensor(1.0), refine=False)
+    ground, aerial = torch.zeros(1, 8, 40, 40), torch.zeros(1, 8, 52, 52)
+    ground[0, 0, 18, 4:36], aerial[0, 0, 25] = 1 / 8, 12.0
+    ground[0, 1, 21, 4:36], aerial[0, 1, 22] = 1 / 8, (rival_score - 48) / 4  # a second line counts only facing west
+    features = GroundFeatures(ground, None, None, None), MapFeatures(torch.zeros(0), aerial, None)
+    prior, yaws_rad = torch.tensor([0, 0.5 * CELL_M, 4, 0, 0]), (torch.arange(YAW_STEPS) - 22) * math.tau / YAW_STEPS
+    return search(None, *features, yaws_rad, prior, torch.tensor(1.0), refine=False)
 
 
 def test_a_clear_heading_gives_its_own_lane_and_a_covariance_along_the_road():
-    found = found_beside_a_line(rival_score=12)
+    found = found_beside_a_line(rival_score=24)
     assert found.pose.tolist() == pytest.approx([0, -CELL_M, 0], abs=0.01)
     assert found.covariance[0, 0] > 4
     assert found.covariance.diagonal()[1:].max() < 0.01
 
 
-def test_an_equal_rival_heading_gives_the_middle_of_the_road_and_says_so():
-    found = found_beside_a_line(rival_score=24)
-    assert found.pose[1] == pytest.approx(0.5 * CELL_M, abs=0.01)
-    assert found.covariance[1, 1].sqrt() == pytest.approx(1.5 * CELL_M, abs=0.01)
-    assert found.covariance[2, 2].sqrt() > 2
+def test_a_close_rival_heading_leaves_the_robot_in_its_lane_and_widens_the_covariance_to_the_other():
+    found = found_beside_a_line(rival_score=47)
+    share = 1 / (1 + math.e)
+    assert found.pose.tolist() == pytest.approx([0, -CELL_M, 0], abs=0.01)
+    assert found.covariance[1, 1] == pytest.approx(share * (3 * CELL_M) ** 2, rel=0.02)
+    assert found.covariance[2, 2] == pytest.approx(share * math.pi**2, rel=0.02)

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from crossview_ros.errors import CrossviewError
-from crossview_ros.simulation import mosaics
+from crossview_ros.simulation import cover, mosaics
 from crossview_ros.simulation.appearance import Land
 from crossview_ros.simulation.dice import Dice
 from crossview_ros.simulation.rasters import centres
@@ -50,6 +50,16 @@ def test_a_rendered_view_shows_a_landmark_where_the_pose_says():
     rows, columns = np.nonzero((mean := ground.mean((0, 1)).numpy()) > 0.85 * mean.max())
     # The base faces west, so a landmark 4 m east and 3 m north is behind it and to its right.
     assert [(columns.mean() - 111.5) * 0.2, (111.5 - rows.mean()) * 0.2] == pytest.approx([-4, -3], abs=0.3)
+
+
+def test_cover_shows_the_road_beneath_a_crown_where_the_pose_says():
+    layers = torch.zeros(1, Layer.COUNT, 392, 392)
+    layers[:, Layer.REGION, 140:160] = Material.ASPHALT * 32  # runs east, from 7.2 to 11.2 m north
+    layers[:, Layer.CANOPY] = 50
+    shares = cover.around(cover.of_land(layers, torch.zeros(1, 1, 1, 1)), torch.tensor([[0, 2.4, math.pi / 2]]))[0]
+    ahead_m = (shares[cover.KINDS.index("paving"), 28].gt(0.5).nonzero() - 27.5) * 0.8
+    assert [ahead_m.min(), ahead_m.max()] == pytest.approx([5.2, 8.4], abs=0.01)
+    assert shares[cover.KINDS.index("trees")].min() > 0.99
 
 
 def test_an_orthophoto_gets_its_buildings_raised_and_tracks_on_its_road(tmp_path):

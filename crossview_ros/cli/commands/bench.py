@@ -24,7 +24,10 @@ def bench(
 
     typer.echo(f"Simulating {length:.0f} m at {timing.SPEED_M_S:.0f} m/s with a 1280×720 camera.", err=True)
     figures = timing.bench(settings, length, seed)
-    whole = {"whole update": {"median": figures["update_ms"], "p99": figures["update_p99_ms"]}}
+    whole = {
+        name: {"median": figures[f"{key}_ms"], "p99": figures[f"{key}_p99_ms"]}
+        for name, key in (("whole update", "update"), ("with the frames in between", "cycle"))
+    }
     typer.echo(f"{'ms':28}{'median':>8}{'p99':>8}")
     for stage, times in (figures["stages_ms"] | whole).items():
         typer.echo(f"{stage:28}{times['median']:8.1f}{times['p99']:8.1f}")

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from crossview_ros.model.branch import Picture
+from crossview_ros.model.branch import CELL_CHANNELS, Picture
 from crossview_ros.model.correlation import correlate
 from crossview_ros.model.layout import CELL_M, TRAINING_RADIUS_M, YAW_STEPS
 from crossview_ros.model.network import VIEW_TOKENS, GroundFeatures, MapFeatures, Network
@@ -98,7 +98,7 @@ def region_loss(logits: Tensor, target: Tensor, matched: Tensor) -> Tensor:
 
 def _cover_loss(cells: Tensor, shares: Tensor) -> Tensor:
     """The first channels of both views say what covers the ground. A pose is one label, and this is thousands."""
-    features = cells[:, :-1]
+    features = cells[:, : CELL_CHANNELS - 1]
     squared = features.square().sum(1, keepdim=True)
     logits = _COVER_GAIN * features[:, : shares.shape[1]] * (squared + 1e-12).rsqrt() - 1
     known = shares.isfinite() & (squared > 1e-9)
