@@ -19,7 +19,7 @@ from crossview_ros.geometry.poses import Pose2
 from crossview_ros.matching.interface import RADII_M, RADIUS_SIGMAS, YAW_RANGES_DEG, Match, PoseScores, SearchWindow
 
 VIEW_M = 10.0  # mosaics this far apart have rival peaks of their own
-FRESH = 0.5  # but the small errors of the true peak last twice as far
+LASTING = 2.0  # the true peak's small errors last this much further. Our graph models that; an outside filter does not
 MAX_WEIGHT = 0.6  # the first view after a gap overlaps those that follow it
 FRUITLESS_M = 60.0
 
@@ -84,7 +84,7 @@ class Lock:
             self._evidence = Evidence()  # or a misleading stretch would outvote the good one after it
         elif self._wins(verdict.posterior, margin, waypoint):
             return self._take(free, waypoint, verdict.posterior.without(prior, barely=0.95), margin)
-        return self._follow(waypoint, match, FRESH * weight)
+        return self._follow(waypoint, match, weight)
 
     def _prior(self, free: Track, waypoint: Waypoint) -> Gaussian:
         """Where to look: around the lock, further when it is in doubt, or else wherever GNSS allows."""
@@ -123,11 +123,11 @@ class Lock:
         track = free.fork()
         if not track.graph.heading_known:
             track.turn_to(waypoint, measured.mean[2], state.LOST_HEADING_RAD / 2)
-        if not track.add_match(waypoint, measured, FRESH, self._imagery_sigma_m):
+        if not track.add_match(waypoint, measured, 1.0, self._imagery_sigma_m):
             return None
         self.track, self.matched, self.risk = track, waypoint, np.zeros((3, 3))
         self._credit, self._support = min(margin, MAX_CREDIT), MAX_SUPPORT
-        return Gaussian(measured.mean, measured.covariance / FRESH)
+        return Gaussian(measured.mean, LASTING * measured.covariance)
 
     def _follow(self, waypoint: Waypoint, match: Match, weight: float) -> Gaussian | None:
         if self.track is None or self.doubted or not self._holds(waypoint):
@@ -138,7 +138,7 @@ class Lock:
         if not self.track.add_match(waypoint, measured, weight, self._imagery_sigma_m):
             return None
         self.matched, self._searched_m = waypoint, 0.0
-        return Gaussian(measured.mean, measured.covariance / weight)
+        return Gaussian(measured.mean, LASTING * measured.covariance / weight)
 
     @staticmethod
     def _metric(motion: Pose2, track: Track) -> Pose2:

@@ -18,7 +18,7 @@ from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
 
 _BIN_YAWS = YAW_STEPS // HEADING_BINS
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
-_CAUTION = 1.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
+_CAUTION = 2.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
 _STEPS_M = (0.3, 0.12)  # the longest that each refining step may be
 _STEP_GAIN_M2 = 0.08
 _LEVER_M = 10.0  # a turn counts as the distance that it moves ground this far away
@@ -67,19 +67,24 @@ def search(
     turns, best_yaw = turns.index_select(0, best)[0], yaws_rad.index_select(0, best)
     region = turns.abs().topk(min(_BIN_YAWS, len(turns)), largest=False).indices
     sampled = scores(ground.cells, yaws_rad[region]) if wide else sampled[:, region]
-    means, covariances = _moments(sampled / _CAUTION + log_prior, xy, turns[region])
+    loosest, _ = _loosest(_moments(sampled.mean(0, keepdim=True) + log_prior, xy, turns[region])[1])
+    along = xy @ loosest[0, :2] / CELL_M
+    means, covariances = _moments(_flattened(sampled, along, side) + log_prior, xy, turns[region])
     sample_poses = means + torch.nn.functional.pad(best_yaw, (2, 0))
     if refine:
         sample_poses = _refined(network, ground, aerial, _sigma_points(sample_poses, covariances), prior).mean(1)
 
-    between = means - means.mean(0)
-    covariance = covariances.mean(0) + between.T @ between / len(means)
+    middle = means.mean(0)
+    covariance = covariances.mean(0) + (means - middle).T @ (means - middle) / len(means)
     if wide:
-        logits = (log_ratio / _CAUTION + log_prior).index_fill(0, region, -1e9)
-        (mean,), (within,) = _moments(logits[None], xy, turns)
+        others = _flattened(log_ratio.index_fill(0, region, -1e4)[None], along, side)
+        (mean,), (within,) = _moments(others + log_prior, xy, turns)
         share = 1 - by_yaw[region].sum()
         share = share * (share > _RIVAL_SHARE)
-        covariance = covariance.lerp(within + torch.outer(mean - means.mean(0), mean - means.mean(0)), share)
+        # The opposite heading puts the robot in the other lane, so a rival has its share in the position too.
+        pull = torch.nn.functional.pad(share * (mean - middle)[:2], (0, 1))
+        sample_poses, rival = sample_poses + pull, mean - middle - pull
+        covariance = (covariance + pull.outer(pull)).lerp(within + rival.outer(rival), share)
     return Found(log_ratio.view(-1, side, side), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0))
 
 
@@ -96,13 +101,26 @@ def _log_prior(xy: Tensor, prior: Tensor) -> Tensor:
     return -0.5 * ((xy - prior[:2]) / prior[2]).square().sum(-1)
 
 
-def _sigma_points(means: Tensor, covariances: Tensor) -> Tensor:
-    """Three poses for each sample, along the line on which it is least sure. Random draws would add their noise."""
+def _flattened(scores: Tensor, along: Tensor, side: int) -> Tensor:
+    """Scores (samples, yaws, places) with less say in how far `along` a line the robot is, and as much across it."""
+    stations = torch.arange(math.ceil(1.5 * side), device=scores.device) - 0.75 * side
+    near = (1 - (along[:, None] - stations).abs()).relu()
+    ratio = (scores - scores.amax((1, 2), keepdim=True)).exp().sum(1) @ near / near.sum(0).clamp_min(1e-6)
+    return scores - (1 - 1 / _CAUTION) * (ratio @ near.T + 1e-12).log()[:, None]
+
+
+def _loosest(covariances: Tensor) -> tuple[Tensor, Tensor]:
+    """The direction (samples, 3) in which each position is least sure, and its sigma there."""
     east, cross, north = covariances[:, 0, 0], covariances[:, 0, 1], covariances[:, 1, 1]
     angle = 0.5 * torch.atan2(2 * cross, east - north)
     sigma_m = ((east + north) / 2 + ((east - north) / 2).hypot(cross)).sqrt()
-    axis = torch.stack([angle.cos(), angle.sin(), torch.zeros_like(angle)], -1) * sigma_m[:, None]
-    return torch.stack([means - axis, means, means + axis], 1)
+    return torch.stack([angle.cos(), angle.sin(), torch.zeros_like(angle)], -1), sigma_m[:, None]
+
+
+def _sigma_points(means: Tensor, covariances: Tensor) -> Tensor:
+    """Three poses for each sample, along the line on which it is least sure. Random draws would add their noise."""
+    direction, sigma_m = _loosest(covariances)
+    return torch.stack([means - direction * sigma_m, means, means + direction * sigma_m], 1)
 
 
 def _refined(network: Network, ground: GroundFeatures, aerial: MapFeatures, poses: Tensor, prior: Tensor) -> Tensor:

@@ -25,9 +25,20 @@ def test_a_clear_heading_gives_its_own_lane_and_a_covariance_along_the_road():
     assert found.covariance.diagonal()[1:].max() < 0.01
 
 
-def test_a_close_rival_heading_leaves_the_robot_in_its_lane_and_widens_the_covariance_to_the_other():
+def test_a_close_rival_heading_draws_the_position_towards_its_lane_and_says_so():
     found = found_beside_a_line(rival_score=47)
     share = 1 / (1 + math.e)
-    assert found.pose.tolist() == pytest.approx([0, -CELL_M, 0], abs=0.01)
-    assert found.covariance[1, 1] == pytest.approx(share * (3 * CELL_M) ** 2, rel=0.02)
-    assert found.covariance[2, 2] == pytest.approx(share * math.pi**2, rel=0.02)
+    assert found.pose.tolist() == pytest.approx([0, (3 * share - 1) * CELL_M, 0], abs=0.02)
+    assert found.covariance[1, 1] == pytest.approx(share * (1 - share) * (3 * CELL_M) ** 2, rel=0.03)
+    assert found.covariance[2, 2] == pytest.approx(share * math.pi**2, rel=0.03)
+
+
+def test_a_faint_peak_along_the_road_counts_for_less_than_the_lane():
+    ground, aerial = torch.zeros(1, 8, 8, 8), torch.zeros(1, 8, 38, 38)
+    ground[0, 0, 4, 4] = 1
+    steps_m = (torch.arange(38) - 19) * CELL_M
+    aerial[0, 0] = 30 - 0.5 * ((steps_m - 2) / 1.5) ** 2 - 0.5 * (steps_m[:, None] / 0.8) ** 2
+    features = GroundFeatures(ground, None, None, None), MapFeatures(torch.zeros(0), aerial, None)
+    found = search(None, *features, torch.zeros(1), torch.tensor([0, 0, 99.0, 0, 0]), torch.tensor(1.0), refine=False)
+    assert found.pose[0] == pytest.approx(2, abs=0.1)
+    assert found.covariance.diagonal()[:2].sqrt().tolist() == pytest.approx([1.5 * 2.5**0.5, 0.8], rel=0.05)

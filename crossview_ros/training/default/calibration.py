@@ -15,6 +15,7 @@ from crossview_ros.matching.interface import Match
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
+from crossview_ros.training.default.losses import MISMATCHED_SHARE
 from crossview_ros.training.default.recipe import ViewSource
 from crossview_ros.training.default.trials import Trial, trials
 
@@ -23,9 +24,9 @@ _LEAST_MATCHES = 20
 
 
 def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, count: int) -> Calibration:
-    """Half of the `count` views get another place's imagery."""
+    """As in training, some of the `count` views get another place's imagery."""
     matcher = DefaultMatcher(weights, settings)
-    cases = [(trial, trial.bind(matcher)) for trial in trials(unseen, count, 0, 0.5)]
+    cases = [(trial, trial.bind(matcher)) for trial in trials(unseen, count, 0, MISMATCHED_SHARE)]
 
     def matches(temperature: float) -> list[tuple[Trial, Match]]:
         # With no floor and no doubt, the covariances are the search's own.
