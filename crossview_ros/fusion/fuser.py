@@ -97,7 +97,8 @@ class Fuser:
             return None
         stamp_ns = self._origin_ns + round(self._now_s * 1e9) if stamp_ns is None else stamp_ns
         waypoint = self.waypoint(stamp_ns)
-        pose = self._smoothing.apply(waypoint.time_s, self._track.pose_at(waypoint).widened(self._lock.risk))
+        pose = self._track.pose_at(waypoint).widened(self._lock.risk + self._track.tails)
+        pose = self._smoothing.apply(waypoint.time_s, pose)
         return Estimate(stamp_ns, pose.pose, pose.covariance, waypoint.odom_T_base, self.health)
 
     def add_odometry(self, odometry: Odometry) -> None:

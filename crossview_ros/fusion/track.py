@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from crossview_ros.fusion import state
-from crossview_ros.fusion.gaussian import Gaussian
+from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.fusion.gnss import LocalFix
 from crossview_ros.fusion.graph import PoseGraph, Reading
 from crossview_ros.fusion.motion import Waypoint
@@ -21,6 +21,7 @@ ORDINARY = 6.0  # χ² past which it counts for less
 OUTLIERS_FOR_A_JUMP = 3
 LONGEST_JUMP_S = 30.0
 OUTAGE_S = 3.0
+TAIL_SHARE = 0.7  # widens the sigma by a fifth
 CONTRARY_RAD = math.radians(45)
 
 
@@ -48,6 +49,11 @@ class Track:
     def bias_unknown(self) -> float:
         """From 0, when something but GNSS has fixed the position, to 1."""
         return float(np.interp(self.graph.belief.axes_m[0], (0.4 * self._bias_m, 0.6 * self._bias_m), (0, 1)))
+
+    @property
+    def tails(self) -> np.ndarray:
+        """To add to a pose that rests on GNSS alone. A bias has one draw a drive, so a rare one is wrong throughout."""
+        return spread(TAIL_SHARE * self.bias_unknown * self._bias_m, 0.0)
 
     def fork(self) -> Track:
         twin = copy.copy(self)

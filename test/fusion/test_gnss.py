@@ -51,6 +51,14 @@ def test_without_imagery_the_pose_is_no_worse_than_gnss_and_says_so(gnss, seed):
     assert run.states == {State.GNSS_ONLY}
 
 
+def test_a_receiver_that_is_three_times_as_far_off_as_it_claims_is_still_inside_the_ellipse():
+    drive = drive_along(gnss="rtk")
+    fixes = with_fixes(drive, lambda fix: replace(moved(fix, 9.5), covariance=3.0**2 * np.eye(2)))
+    run = blind(drive, measurements=fixes).settled
+    assert run.rmse_m > 9
+    assert run.inside_95 == 1
+
+
 def test_the_window_of_an_overconfident_receiver_holds_the_truth():
     drive = drive_along(gnss="overconfident", length_m=30)
     matcher = PeakMatcher(drive, lambda time_s, truth: None)

@@ -41,4 +41,6 @@ def test_a_faint_peak_along_the_road_counts_for_less_than_the_lane():
     features = GroundFeatures(ground, None, None, None), MapFeatures(torch.zeros(0), aerial, None)
     found = search(None, *features, torch.zeros(1), torch.tensor([0, 0, 99.0, 0, 0]), torch.tensor(1.0), refine=False)
     assert found.pose[0] == pytest.approx(2, abs=0.1)
-    assert found.covariance.diagonal()[:2].sqrt().tolist() == pytest.approx([1.5 * 2.5**0.5, 0.8], rel=0.05)
+    taken = (1 - 1 / 2.5) / (1.5**2 + CELL_M**2 / 3)  # from the peak's precision, as stations a cell apart see it
+    expected_m = [(1 / 1.5**2 - taken) ** -0.5, 0.8]
+    assert found.covariance.diagonal()[:2].sqrt().tolist() == pytest.approx(expected_m, rel=0.02)

@@ -28,7 +28,7 @@ def test_it_halves_the_error_of_the_prior_and_knows_what_is_left(matched):
     assert np.mean(np.less(squared, 5.991)) > 0.85
 
 
-@pytest.mark.xfail(strict=True, reason="the goal for a single view; the shipped weights reach 1.7 m")
+@pytest.mark.xfail(strict=True, reason="the goal for a single view; the shipped weights do not reach it")
 def test_a_single_view_is_good_to_a_metre(matched):
     errors = np.array([trial.error(match.map_T_base) for trial, match in matched])
     assert np.median(np.hypot(*errors[:, :2].T)) < 1.0
