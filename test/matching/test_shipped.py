@@ -35,9 +35,11 @@ def test_a_single_view_is_good_to_a_metre(matched):
     assert np.median(abs(errors[:, 2])) < np.radians(1.5)
 
 
-def test_it_accepts_the_right_place_and_not_another(results):
+def test_it_accepts_the_right_place_and_not_another(matcher, unseen, results):
+    elsewhere = [(trial, trial.bind(matcher).match(trial.query)) for trial in trials(unseen, 60, 2, 1.0)]
     for matched, low, high in ((True, 0.7, 1.0), (False, 0.0, 0.25)):
-        assert low <= np.mean([bool(m and m.accepted) for trial, m in results if trial.matched == matched]) <= high
+        accepted = [bool(match and match.accepted) for trial, match in results + elsewhere if trial.matched == matched]
+        assert low <= np.mean(accepted) <= high
 
 
 def test_a_query_repeats_exactly(matcher, results):
