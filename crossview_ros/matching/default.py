@@ -35,6 +35,7 @@ from crossview_ros.model.encoder import Encoder
 from crossview_ros.model.hardware import pick_device, pick_dtype
 from crossview_ros.model.layout import BLOCK_PX, CELL_M, CELL_PX, FINE_PX, VIEW_PX, YAW_STEPS
 from crossview_ros.model.network import VIEW_TOKENS, Architecture, MapFeatures, Network, ground_picture, map_picture
+from crossview_ros.model.packing import pack_linears
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
 
@@ -75,6 +76,9 @@ class DefaultMatcher:
         self.encoder = encoder.to(self.device, self.dtype).eval()
         self.network = network.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network.eval().requires_grad_(False)
+        for part in (self.encoder, *self.network.children()):
+            if part is not self.network.pose_query:  # refinement takes its gradients
+                pack_linears(part)
         self._samples, self._refine = settings.dropout_samples, refine
         self.on_stage: Callable[[str], object] = lambda stage: None  # called as each ends, except in a CUDA graph
         self._exclusive: AbstractContextManager = nullcontext()

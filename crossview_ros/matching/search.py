@@ -17,6 +17,7 @@ from crossview_ros.model.layout import CELL_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
 
 _BIN_YAWS = YAW_STEPS // HEADING_BINS
+_SAMPLED_YAWS = 5  # at a region's other yaws, the samples of a wide search share their mean's scores
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
 _CAUTION = 2.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
 _STEPS_M = (0.3, 0.12)  # the longest that each refining step may be
@@ -66,7 +67,11 @@ def search(
     best = ((turns.abs() < math.pi / HEADING_BINS).float() @ by_yaw + by_yaw).argmax()[None]
     turns, best_yaw = turns.index_select(0, best)[0], yaws_rad.index_select(0, best)
     region = turns.abs().topk(min(_BIN_YAWS, len(turns)), largest=False).indices
-    sampled = scores(ground.cells, yaws_rad[region]) if wide else sampled[:, region]
+    sampled = sampled[:, region]
+    if wide:
+        likeliest = by_yaw[region].topk(_SAMPLED_YAWS).indices
+        apart = scores(ground.cells, yaws_rad[region[likeliest]])
+        sampled = sampled.expand(len(apart), -1, -1).index_copy(1, likeliest, apart)
     loosest, _ = _loosest(_moments(sampled.mean(0, keepdim=True) + log_prior, xy, turns[region])[1])
     along = xy @ loosest[0, :2] / CELL_M
     means, covariances = _moments(_flattened(sampled, along, side) + log_prior, xy, turns[region])

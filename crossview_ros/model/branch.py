@@ -70,7 +70,7 @@ class Branch(nn.Module):
 
     def encode(self, picture: Picture) -> tuple[Tensor, Detail]:
         """Gated tokens (batch, tokens, WIDTH), and the detail."""
-        dtype = self.from_cells.weight.dtype
+        dtype = self.cell_head.weight.dtype
         fine = self.to_fine(_pixels(picture).to(dtype, memory_format=torch.channels_last))
         cells = self.to_cells(fine)
         side = round(picture.patches.shape[1] ** 0.5)

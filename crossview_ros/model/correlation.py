@@ -12,7 +12,8 @@ from crossview_ros.model.directions import HARMONICS
 from crossview_ros.model.layout import FINE_M
 
 _YAWS_AT_ONCE = {"cpu": 1, "cuda": 32}  # one yaw stays in a CPU's cache
-_DIRECT_SHIFTS = 15  # up to here, a CPU multiplies out sooner than it transforms
+_DIRECT_SHIFTS = 29  # up to here, a CPU multiplies out sooner than it transforms
+_FIELDS = 4  # a view is dealt out row by row into this many kernels, as a few large ones leave vector units idle
 
 
 def correlate(
@@ -26,14 +27,7 @@ def correlate(
     """
     shifts, padded = aerial.shape[-1] - ground.shape[-1] + 1, [-(-aerial.shape[-1] // 8) * 8] * 2
     if ground.is_cpu and len(ground) == sectors == 1 and shifts <= _DIRECT_SHIFTS:
-        kernels = ground.new_empty(
-            (ground.shape[1], yaws_rad.shape[1], *ground.shape[3:], ground.shape[2]), dtype=dtype
-        )
-        for index, turned in enumerate(_turned(ground, yaws_rad)):
-            kernels[:, index] = turned[0, :, :, 0].permute(0, 2, 3, 1)
-        kernels = kernels.flatten(0, 1).permute(0, 3, 1, 2)
-        scores = F.conv2d(aerial.to(dtype, memory_format=torch.channels_last), kernels)
-        return scores.unflatten(1, (ground.shape[1], -1)).float().contiguous()
+        return _multiplied_out(ground, aerial, yaws_rad, dtype)
     quarters = range(0, 4, 4 // sectors)
     turned_maps = (aerial.float().rot90(-quarter, (2, 3)) for quarter in quarters)
     spectra = [torch.fft.rfft2(each, padded).conj().resolve_conj()[:, None, :, None] for each in turned_maps]
@@ -44,6 +38,17 @@ def correlate(
             found.append((transformed * spectrum).sum(2))
     parts = (torch.fft.irfft2(torch.cat(found, 2).conj(), padded)[..., :shifts, :shifts] for found in products)
     return torch.cat([part.rot90(quarter, (3, 4)) for part, quarter in zip(parts, quarters, strict=True)], 2)
+
+
+def _multiplied_out(ground: Tensor, aerial: Tensor, yaws_rad: Tensor, dtype: torch.dtype) -> Tensor:
+    _, samples, channels, size, _ = ground.shape
+    kernels = ground.new_empty((samples, yaws_rad.shape[1], _FIELDS, size // _FIELDS, size, channels), dtype=dtype)
+    for index, turned in enumerate(_turned(ground, yaws_rad)):
+        kernels[:, index] = turned[0, :, :, 0].unflatten(2, (-1, _FIELDS)).permute(0, 3, 2, 4, 1)
+    aerial = aerial.to(dtype, memory_format=torch.channels_last)
+    fields = F.conv2d(aerial, kernels.flatten(0, 2).permute(0, 3, 1, 2), dilation=(_FIELDS, 1))
+    fields = fields.unflatten(1, kernels.shape[:3]).float()
+    return torch.stack([fields[:, :, :, row, row : row + fields.shape[-1]] for row in range(_FIELDS)]).sum(0)
 
 
 def _turned(ground: Tensor, yaws_rad: Tensor) -> Iterator[Tensor]:

@@ -57,7 +57,7 @@ def test_turning_the_map_equals_turning_the_view(sectors):
 
 def test_a_narrow_search_is_the_middle_of_a_wide_one():
     generator = torch.Generator().manual_seed(0)
-    ground, aerial = torch.randn(1, 2, 8, 12, 12, generator=generator), torch.randn(1, 8, 40, 40, generator=generator)
+    ground, aerial = torch.randn(1, 2, 8, 12, 12, generator=generator), torch.randn(1, 8, 44, 44, generator=generator)
     yaws_rad = torch.tensor([[0.1, 0.7, -2.0]])
     expected = correlate(ground, aerial, yaws_rad)[..., 10:-10, 10:-10]
     torch.testing.assert_close(correlate(ground, aerial[..., 10:-10, 10:-10], yaws_rad), expected, atol=1e-3, rtol=0)
