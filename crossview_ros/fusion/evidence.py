@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
-import cv2
 import numpy as np
 
 from crossview_ros.fusion.gaussian import Gaussian, spread
 from crossview_ros.geometry.grid import Grid
-from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
+from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.matching.interface import Match, PoseScores, SearchWindow
 
 CELL_M = 0.4
 MAX_CELLS = 80  # across; wider windows get coarser cells
 YAW_STEP_RAD = math.radians(2)
 MEMORY_M = 60.0
-# The sum is shifted at every match: a linear kernel would blur it away, and OpenCV's cubic one sharpens it.
-_LANCZOS = cv2.INTER_LANCZOS4 | cv2.WARP_INVERSE_MAP
+_LOBES, _PHASES = 4, 32
 MISLEADING = 0.05  # the share of views whose peak is not the robot's place
 LEVEL_LIMITS = (-1.5, 0.5)
 
@@ -53,18 +52,34 @@ def resample(scores: PoseScores, yaws_rad: np.ndarray, grid: Grid, motion: Pose2
     count = len(scores.yaws_rad)
     step_rad = (scores.yaws_rad[-1] - scores.yaws_rad[0]) / (count - 1) if count > 1 else YAW_STEP_RAD
     wraps = count * step_rad > math.tau - step_rad / 2
+    then_rad = yaws_rad - motion.yaw_rad
+    lower, share = np.divmod(wrap_rad(then_rad - scores.yaws_rad.mean()) / step_rad + (count - 1) / 2, 1)
+    below, above = (
+        scores.log_ratio.take(lower.astype(int) + side, axis=0, mode="wrap" if wraps else "clip") for side in (0, 1)
+    )
+    blended = below + share.astype(np.float32)[:, None, None] * (above - below)
+    travel = complex(motion.x, motion.y) * np.exp(1j * then_rad)
+    u, v = source.to_uv(grid.to_xy(np.zeros(2)) - np.column_stack([travel.real, travel.imag])).T[..., None]
     zoom = grid.m_per_px / source.m_per_px
-    corner = grid.to_xy(np.zeros(2))
-    sampled = np.zeros((len(yaws_rad), grid.height, grid.width), np.float32)
-    for plane, yaw_rad in zip(sampled, yaws_rad - motion.yaw_rad, strict=True):
-        index = wrap_rad(yaw_rad - scores.yaws_rad.mean()) / step_rad + (count - 1) / 2
-        lower = math.floor(index)
-        pair = scores.log_ratio.take([lower, lower + 1], axis=0, mode="wrap" if wraps else "clip")
-        blended = cv2.addWeighted(pair[0], 1 - (index - lower), pair[1], index - lower, 0)
-        u, v = source.to_uv(corner - rotation(yaw_rad) @ motion.xy)
-        to_source = np.array([[zoom, 0, u], [0, zoom, v]])
-        cv2.warpAffine(blended, to_source, plane.shape[::-1], plane, _LANCZOS, cv2.BORDER_REPLICATE)
-    return sampled
+    rows = _lanczos(v + zoom * np.arange(grid.height), source.height)
+    return rows @ blended @ _lanczos(u + zoom * np.arange(grid.width), source.width).transpose(0, 2, 1)
+
+
+def _lanczos(places: np.ndarray, size: int) -> np.ndarray:
+    """The weights (..., size) that read a row at these places.
+
+    The sum is shifted at every match: a linear kernel would blur it away, and the usual cubic one sharpens it.
+    """
+    return _lanczos_table(size)[np.rint(np.clip(places, 0, size - 1) * _PHASES).astype(int)]
+
+
+@lru_cache(maxsize=32)
+def _lanczos_table(size: int) -> np.ndarray:
+    taps = np.arange(-_LOBES, size + _LOBES)
+    offsets = np.arange((size - 1) * _PHASES + 1)[:, None] / _PHASES - taps
+    weights = np.sinc(offsets) * np.sinc(offsets / _LOBES) * (np.abs(offsets) < _LOBES)
+    weights = weights @ np.eye(size)[taps.clip(0, size - 1)]  # the ends repeat outwards
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
 def weigh(scores: PoseScores, prior: Gaussian) -> Verdict:

@@ -46,6 +46,9 @@ RECIPE = "default"
 _LEAST_SEEN = 0.005  # of the view: 10 m²
 _ENCODER_PREFIX = "encoder."
 
+# A search's raw result on the host, with the yaws that it tried and the place it measures from.
+Located = tuple[Found, np.ndarray, np.ndarray]
+
 
 def pack(network: Network, calibration: Calibration, tuned_encoder: Encoder | None = None) -> Weights:
     """What a weights file holds. The encoder is in it only if training changed it."""
@@ -96,10 +99,7 @@ class DefaultMatcher:
             return self.network.encode_map(map_picture(self.encoder, _colours(colours), imaged[None, None]))
 
     @torch.no_grad()
-    def locate(
-        self, query: Query, features: Callable[[Square], MapFeatures | None]
-    ) -> tuple[Found, np.ndarray, np.ndarray] | None:
-        """The search's raw result on the host, with the yaws that it tried and the place it measures from."""
+    def locate(self, query: Query, features: Callable[[Square], MapFeatures | None]) -> Located | None:
         window, square = query.window, Square.around(query.window)
         yaws_rad = _yaws(window)
         reach = math.ceil(window.radius_m / CELL_M)
@@ -162,7 +162,7 @@ class BoundMatcher:
         if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache.features)):
             return None
         found, yaws_rad, origin_m = result
-        if not found.log_ratio.abs().max() > 1e-3:  # the imagery ends before the search begins
+        if not np.abs(found.log_ratio.numpy()).max() > 1e-3:  # the imagery ends before the search begins
             return None
         calibration = self._matcher.calibration
         east, north, yaw_rad = found.pose.tolist()

@@ -9,17 +9,14 @@ from crossview_ros.model.weights import Weights, load_weights
 from crossview_ros.settings.model import ModelSettings
 
 
-def load_matcher(settings: ModelSettings, live: bool = False) -> Matcher:
-    """A `live` one takes longer to load, and is then as quick on its first frames as on later ones."""
-    matcher = matcher_of(load_weights(settings.weights), settings)
-    if live and isinstance(matcher, DefaultMatcher):
-        matcher.warm_up()
-    return matcher
+def load_matcher(settings: ModelSettings, kind: type[DefaultMatcher] = DefaultMatcher) -> Matcher:
+    """`kind` runs weights of the default recipe. `matching.threaded` has those for several threads."""
+    return matcher_of(load_weights(settings.weights), settings, kind)
 
 
-def matcher_of(weights: Weights, settings: ModelSettings) -> Matcher:
+def matcher_of(weights: Weights, settings: ModelSettings, kind: type[DefaultMatcher] = DefaultMatcher) -> Matcher:
     if weights.recipe == RECIPE:
-        return DefaultMatcher(weights, settings)
+        return kind(weights, settings)
     from crossview_ros.matching.papers import NETWORKS, PaperMatcher  # the default need not wait for these
 
     if weights.recipe not in NETWORKS:

@@ -95,11 +95,14 @@ def search(
 
 def _moments(logits: Tensor, xy: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:
     """The mean (samples, 3) and covariance of each posterior, given as logits (samples, yaws, places)."""
-    poses = torch.cat([xy.expand(len(turns), -1, -1), turns[:, None, None].expand(-1, len(xy), 1)], -1).flatten(0, 1)
-    weights = logits.flatten(1).softmax(1)
-    means = weights @ poses
-    offsets = poses - means[:, None]
-    return means, (offsets * weights[..., None]).mT @ offsets
+    weights = logits.flatten(1).softmax(1).view_as(logits)
+    by_place, by_yaw = weights.sum(1)[:, None], weights.sum(2)[:, None]
+    mean_xy, mean_turn = by_place @ xy, by_yaw @ turns[:, None]
+    offsets, turned = xy - mean_xy, turns - mean_turn
+    cross = turned @ weights @ offsets
+    upper = torch.cat([offsets.mT * by_place @ offsets, cross.mT], 2)
+    lower = torch.cat([cross, turned * by_yaw @ turned.mT], 2)
+    return torch.cat([mean_xy, mean_turn], 2)[:, 0], torch.cat([upper, lower], 1)
 
 
 def _log_prior(xy: Tensor, prior: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ so map→odom keeps the odometry's pace whatever they are doing.
 
 from __future__ import annotations
 
-import ctypes
 import logging
 import math
 import time
@@ -28,7 +27,9 @@ from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.localizer import Localizer
 from crossview_ros.matching.interface import Query
 from crossview_ros.matching.loading import load_matcher
+from crossview_ros.matching.threaded import LiveMatcher
 from crossview_ros.measurements import Fix, Frame, Measurement, Odometry
+from crossview_ros.memory import return_free_memory
 from crossview_ros.messages.building import ros_message
 from crossview_ros.messages.inputs import Inputs
 from crossview_ros.messages.outputs import Outputs
@@ -42,7 +43,7 @@ from crossview_ros.settings import Settings
 from crossview_ros.settings.redaction import redact_value
 
 TICK_S = 0.25
-TRIM_S = 15.0
+TRIM_S = 120.0  # seldom, as the matches that follow have to win their memory back
 ODOMETRY_GAP_S = 0.5  # after this long without odometry, fixes and images set the pace
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ log = logging.getLogger(__name__)
 class LiveLocalizer:
     def __init__(self, node: Node, settings: Settings) -> None:
         self._imagery = open_imagery(settings.imagery)
-        self._localizer = Localizer(settings, load_matcher(settings.model, live=True), self._imagery)
+        self._localizer = Localizer(settings, load_matcher(settings.model, LiveMatcher), self._imagery)
         self._inputs = Inputs(settings.robot, [], partial(log.warning, "%s"), on_clock_jump=self._reset)
         self._outputs = Outputs(ros_message, settings.output.map_frame, settings.robot.base_frame.lstrip("/"))
 
@@ -77,7 +78,7 @@ class LiveLocalizer:
         # On the steady clock, so that a /clock that stands still cannot silence the diagnostics.
         steady = Clock(clock_type=ClockType.STEADY_TIME)
         node.create_timer(TICK_S, self._tick, clock=steady)
-        node.create_timer(TRIM_S, partial(self._mapping.submit, _return_free_memory, "trim"), clock=steady)
+        node.create_timer(TRIM_S, partial(self._mapping.submit, return_free_memory, "trim"), clock=steady)
         log.info("ready, with imagery from %s", redact_value(settings.imagery.source))
 
     def close(self) -> None:
@@ -192,8 +193,3 @@ class LiveLocalizer:
         response.success, response.message = True, "starting afresh from the next fix, with the same datum"
         log.info("reset: %s", response.message)
         return response
-
-
-def _return_free_memory() -> None:
-    """Searches of changing size leave holes in glibc's heaps, which it would keep: 230 MB after ten minutes."""
-    ctypes.CDLL(None).malloc_trim(0)

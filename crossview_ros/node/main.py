@@ -17,6 +17,7 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.memory import keep_freed_memory
 from crossview_ros.node.parameters import read_settings
 from crossview_ros.settings.redaction import redact
 
@@ -33,6 +34,7 @@ def _localize(node: Node) -> None:
     settings = read_settings(node)
     from crossview_ros.node.live import LiveLocalizer  # after the settings, so that a typing error shows at once
 
+    keep_freed_memory()
     with closing(LiveLocalizer(node, settings)):
         gc.freeze()  # or a full collection would walk all of torch's objects, and hold up a pose for it
         _spin(node)

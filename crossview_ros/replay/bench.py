@@ -62,10 +62,12 @@ def bench(settings: Settings, length_m: float, seed: int) -> dict[str, Any]:
 
     An update holds its keyframe. A cycle also holds the frames since the last one: it is all the work there is.
     """
-    matcher = load_matcher(settings.model, live=True)
+    matcher = load_matcher(settings.model)
     laps = _Laps()
-    if isinstance(matcher, DefaultMatcher) and matcher.device.type == "cpu":
-        matcher.on_stage = laps.lap
+    if isinstance(matcher, DefaultMatcher):
+        matcher.warm_up()
+        if matcher.device.type == "cpu":
+            matcher.on_stage = laps.lap
     with TemporaryDirectory() as folder:
         with get_context("spawn").Pool(1) as pool:  # so that the simulator's memory does not count as ours
             files = pool.apply(_record, (Path(folder), length_m, seed))

@@ -67,7 +67,7 @@ class SpotMatcher:
 @pytest.fixture
 def matcher(monkeypatch):
     matcher = SpotMatcher()
-    monkeypatch.setattr("crossview_ros.matching.loading.load_matcher", lambda settings: matcher)
+    monkeypatch.setattr("crossview_ros.matching.loading.load_matcher", lambda *_: matcher)
     return matcher
 
 

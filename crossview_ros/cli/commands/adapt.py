@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from crossview_ros.cli import options
 from crossview_ros.cli.terminal import progress_bar
+from crossview_ros.memory import keep_freed_memory
 
 
 def adapt(
@@ -52,6 +53,7 @@ def adapt(
         adapting.check_adaptable(old := load_weights(settings.model.weights))
         with progress_bar("Reading the drive") as on_progress:
             site = adapting.Site(*read_keyframes(recording, settings, source, on_progress), source)
+        keep_freed_memory()
         outcome = adapting.adapt(site, old, settings.model, steps, seed, partial(typer.echo, err=True))
 
     figures = {name: value for name, value in vars(outcome).items() if name != "weights"}

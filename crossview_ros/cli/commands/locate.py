@@ -13,6 +13,7 @@ from typer import Option
 from crossview_ros.cli.options import ConfigOption, ImageryOption, OverwriteOption, SetOption, resolve_settings
 from crossview_ros.cli.terminal import progress_bar
 from crossview_ros.errors import CrossviewError
+from crossview_ros.memory import keep_freed_memory
 
 
 def locate(
@@ -52,8 +53,10 @@ def locate(
     pictures = check_outputs(asked, out, draw, queries is not None, overwrite)
 
     from crossview_ros.matching.loading import load_matcher  # after the checks, as torch takes seconds to import
+    from crossview_ros.matching.threaded import ThreadedMatcher
 
-    matcher = load_matcher(settings.model)
+    keep_freed_memory()
+    matcher = load_matcher(settings.model, ThreadedMatcher)
     check_needs(asked, matcher)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop keeps the answers, as Ctrl-C does
     with progress_bar("Locating") as progress, closing(locate_photos(asked, matcher, priors, bool(draw))) as results:

@@ -11,6 +11,7 @@ from typer import Option
 
 from crossview_ros.cli import options
 from crossview_ros.cli.training_options import DataOption, OrthophotosOption, VariantOption, left_out
+from crossview_ros.memory import keep_freed_memory
 
 
 def train(
@@ -62,6 +63,7 @@ def train(
     )
     run = trainer.Run(out, steps, seed, asdict(choices), mixed_precision=settings.model.precision == "auto")
     trainer.checkpoint_of(run)  # refuses a wrong folder before the slow work
+    keep_freed_memory()
     if not trainer.train(build_recipe(choices, settings, seed), run):
         typer.echo("Stopped. The same command resumes.", err=True)
         raise typer.Exit(130)
