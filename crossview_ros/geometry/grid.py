@@ -32,6 +32,10 @@ class Grid:
         """Each row's centre."""
         return self.top_m - (np.arange(self.height) + 0.5) * self.m_per_px
 
+    def scaled(self, factor: float) -> Grid:
+        """The same pixels in a world that is larger by this much, about its origin."""
+        return Grid(factor * self.left_m, factor * self.top_m, factor * self.m_per_px, self.width, self.height)
+
     def to_uv(self, xy: np.ndarray) -> np.ndarray:
         """Column and row of points of shape (..., 2); whole numbers are pixel centres."""
         return (xy - [self.left_m, self.top_m]) * [1 / self.m_per_px, -1 / self.m_per_px] - 0.5

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from crossview_ros.ground.view import VIEW_GRID, GroundView
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.locating.answers import Answer
+from crossview_ros.locating.farther import FartherLook
 from crossview_ros.locating.neighbours import neighbourhoods
 from crossview_ros.locating.queries import PhotoQuery
 from crossview_ros.matching.interface import MapMatcher, Match, Matcher, Query, SearchWindow
@@ -50,15 +52,21 @@ def locate_photos(
         started = ((job, reader.submit(job.read, priors)) for job in _jobs(queries, matcher, opened))
         ahead = next(started, None)
         while ahead:
-            job, (query, problem) = ahead[0], ahead[1].result()
+            job, reading = ahead[0], ahead[1].result()
             _close_except(opened, job.asked.imagery)
             ahead = next(started, None)
-            yield job.locate(query, problem, draw)
+            yield job.locate(reading, draw)
 
 
 def prior_answer(asked: PhotoQuery, note: str) -> Answer:
     frame = LocalFrame(asked.latitude, asked.longitude)
     return Answer.of_prior(frame, _window(asked, frame), note)
+
+
+class _Reading(NamedTuple):
+    query: Query | None
+    problem: str  # with the imagery, or with the photo if there is no query
+    farther: Query | None = None
 
 
 @dataclass(frozen=True)
@@ -68,21 +76,26 @@ class _Job:
     imagery: ImagerySource
     frame: LocalFrame
     matcher: MapMatcher
+    farther: FartherLook | None
 
-    def read(self, priors: PixelPriors) -> tuple[Query | None, str]:
-        """The query with what is wrong with its imagery, or None with what is wrong with its photo."""
+    def read(self, priors: PixelPriors) -> _Reading:
         photo, window = self.asked.frame(), _window(self.asked, self.frame)
         try:
             _ = photo.rgb  # decoded here, so that a damaged file costs its own row alone
             view = project(photo, priors) if self.asked.camera else _nothing_seen()
         except CrossviewError as error:
-            return None, str(error)
+            return _Reading(None, str(error))
         self.matcher.prepare(window)
-        return Query(0, view, window, photo), self.matcher.problem  # one stamp for all, as it seeds the dropout
+        farther = self.farther.prepare(photo, priors, window) if self.farther else None
+        # One stamp for all, as it seeds the dropout.
+        return _Reading(Query(0, view, window, photo), self.matcher.problem, farther)
 
-    def locate(self, query: Query | None, problem: str, draw: bool) -> Located:
+    def locate(self, reading: _Reading, draw: bool) -> Located:
+        query, problem, farther = reading
         if query is None:
             return Located(self.index, prior_answer(self.asked, problem), unreadable=True)
+        if self.farther and farther:
+            query = replace(query, second_look=self.farther.scores(farther))
         match = self.matcher.match(query)
         answer = Answer.of_match(self.frame, match) if match else prior_answer(self.asked, self._why(query, problem))
         return Located(self.index, answer, self._draw(query, match) if draw else None)
@@ -113,7 +126,8 @@ def _jobs(
             opened[middle.imagery] = open_imagery(middle.imagery)
         imagery, frame = opened[middle.imagery], LocalFrame(middle.latitude, middle.longitude)
         on_map = matcher.on(imagery, frame)
-        yield from (_Job(index, queries[index], imagery, frame, on_map) for index in run)
+        farther = FartherLook(matcher, imagery, frame) if matcher.takes_second_look else None
+        yield from (_Job(index, queries[index], imagery, frame, on_map, farther) for index in run)
 
 
 def _close_except(opened: dict[ImagerySettings, ImagerySource], kept: ImagerySettings | None) -> None:

@@ -29,6 +29,7 @@ from crossview_ros.matching.interface import (
 )
 from crossview_ros.matching.map_cache import MapCache, Square, blend
 from crossview_ros.matching.replaying import GPU_LOCK, Function, Replayed
+from crossview_ros.matching.resampling import resample
 from crossview_ros.matching.search import Found, search
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.encoder import Encoder
@@ -44,10 +45,11 @@ if TYPE_CHECKING:
 
 RECIPE = "default"
 _LEAST_SEEN = 0.005  # of the view: 10 m²
+_LOOK_WEIGHT = 0.7  # of each of two looks at one image, which share most of their errors
 _ENCODER_PREFIX = "encoder."
 
-# A search's raw result on the host, with the yaws that it tried and the place it measures from.
-Located = tuple[Found, np.ndarray, np.ndarray]
+# A search's raw result on the host, with the yaws and places that it tried.
+Located = tuple[Found, np.ndarray, Grid]
 
 
 def pack(network: Network, calibration: Calibration, tuned_encoder: Encoder | None = None) -> Weights:
@@ -71,6 +73,7 @@ def unpack(weights: Weights, encoder_path: str = "") -> tuple[Encoder, Network, 
 class DefaultMatcher:
     needs_heading = False
     needs_calibration = True
+    takes_second_look = True
 
     def __init__(self, weights: Weights, settings: ModelSettings, refine: bool = True) -> None:
         encoder, network, self.calibration = unpack(weights, settings.encoder)
@@ -110,15 +113,19 @@ class DefaultMatcher:
         normal = np.random.default_rng(abs(query.stamp_ns)).standard_normal(
             (self._samples, 1, VIEW_TOKENS, VIEW_TOKENS)
         )
-        temperature = self.calibration.temperature
+        grid = Grid.around(origin_m[0], origin_m[1], CELL_M, 2 * reach + 1)
+        temperature, given = self.calibration.temperature, np.zeros((len(yaws_rad), 1), np.float32)
+        if query.second_look:
+            temperature /= _LOOK_WEIGHT
+            given = _LOOK_WEIGHT * resample(query.second_look, yaws_rad, grid).reshape(len(yaws_rad), -1)
         with self._exclusive:
             if (aerial := features(square)) is None:
                 return None
             side = VIEW_PX // CELL_PX + 2 * reach
             cells, fine = _crop(aerial.cells, shift, side), _crop(aerial.fine, shift * (CELL_PX // FINE_PX), 2 * side)
-            small = (torch.tensor(values, dtype=torch.float32) for values in (normal, yaws_rad, numbers, temperature))
+            small = (torch.tensor(each).float() for each in (normal, yaws_rad, numbers, temperature, given))
             outputs = self._update(*_tensors(query.view), aerial.tokens, cells, fine, *small)
-            return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, origin_m
+            return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, grid
 
     def warm_up(self) -> None:
         """Plan a drive's kernels now, so that no frame waits for that. A GPU captures a graph for each window."""
@@ -136,13 +143,13 @@ class DefaultMatcher:
             )
 
     def _search(self, rgb: Tensor, range_m: Tensor, movable: Tensor, *rest: Tensor) -> Found:
-        tokens, cells, fine, normal, yaws_rad, numbers, temperature = rest
+        tokens, cells, fine, normal, yaws_rad, numbers, temperature, given = rest
         picture = ground_picture(self.encoder, _colours(rgb), range_m[None, None])
         self.on_stage("encoder")
         ground = self.network.encode_ground(picture, movable[None, None], normal, tokens)
         self.on_stage("attention and dropout")
         aerial = MapFeatures(tokens, cells, fine)
-        return search(self.network, ground, aerial, yaws_rad, numbers, temperature, self._refine)
+        return search(self.network, ground, aerial, yaws_rad, numbers, temperature, given, self._refine)
 
 
 class BoundMatcher:
@@ -161,21 +168,21 @@ class BoundMatcher:
     def match(self, query: Query) -> Match | None:
         if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache.features)):
             return None
-        found, yaws_rad, origin_m = result
+        found, yaws_rad, grid = result
         if not np.abs(found.log_ratio.numpy()).max() > 1e-3:  # the imagery ends before the search begins
             return None
         calibration = self._matcher.calibration
         east, north, yaw_rad = found.pose.tolist()
-        probability = calibration.probability(float(found.evidence))
-        grid = Grid.around(origin_m[0], origin_m[1], CELL_M, found.log_ratio.shape[-1])
+        evidence = float(found.evidence) / (2 * _LOOK_WEIGHT if query.second_look else 1)  # as it was calibrated
+        probability = calibration.probability(evidence)
         return Match(
             query,
             PoseScores(found.log_ratio.numpy(), yaws_rad, grid),
-            Pose2(origin_m[0] + east, origin_m[1] + north, wrap_rad(yaw_rad)),
+            Pose2(grid.xs.mean() + east, grid.ys.mean() + north, wrap_rad(yaw_rad)),
             calibration.covariance(found.covariance.double().numpy(), probability, query.window),
             probability,
             float(found.sample_poses[:, :2].var(0, correction=0).sum().sqrt()),
-            float(found.evidence),
+            evidence,
         )
 
 

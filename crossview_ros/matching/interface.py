@@ -42,6 +42,7 @@ class Query:
     view: GroundView
     window: SearchWindow
     frame: Frame | None = None  # the newest image, for matchers that read it unprojected
+    second_look: PoseScores | None = None  # at the same image, for a matcher that can weigh it beside its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,5 +89,8 @@ class Matcher(Protocol):
 
     @property
     def needs_calibration(self) -> bool: ...
+
+    @property
+    def takes_second_look(self) -> bool: ...
 
     def on(self, imagery: ImagerySource, frame: LocalFrame) -> MapMatcher: ...

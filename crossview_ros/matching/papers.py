@@ -64,7 +64,7 @@ def resized(photo: np.ndarray, width: int, height: int) -> np.ndarray:
 
 
 class PaperMatcher:
-    needs_calibration = False
+    needs_calibration = takes_second_look = False
 
     def __init__(self, weights: Weights, settings: ModelSettings) -> None:
         self.design, self._device = Design(**weights.config), pick_device(settings)

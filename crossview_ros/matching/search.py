@@ -42,9 +42,13 @@ def search(
     yaws_rad: Tensor,
     prior: Tensor,
     temperature: Tensor,
+    given: Tensor,
     refine: bool,
 ) -> Found:
-    """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre."""
+    """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre.
+
+    `given` (yaws, places or 1) is added to every sample's scores.
+    """
     side = aerial.cells.shape[-1] - ground.cells.shape[-1] + 1
     steps_m = (torch.arange(side, device=prior.device) - (side - 1) / 2) * CELL_M
     xy = torch.stack(torch.broadcast_tensors(steps_m, -steps_m[:, None]), -1).flatten(0, 1)
@@ -57,7 +61,7 @@ def search(
 
     # Scores are linear in the features, so a wide search needs only the mean sample until it has its region.
     wide = len(yaws_rad) > _BIN_YAWS
-    sampled = scores(ground.cells.mean(0, keepdim=True) if wide else ground.cells, yaws_rad)
+    sampled = scores(ground.cells.mean(0, keepdim=True) if wide else ground.cells, yaws_rad) + given
     log_ratio = sampled.mean(0)
     together = (log_ratio + log_prior).logsumexp(1)
     by_yaw = together.softmax(0)
@@ -70,7 +74,7 @@ def search(
     sampled = sampled[:, region]
     if wide:
         likeliest = by_yaw[region].topk(_SAMPLED_YAWS).indices
-        apart = scores(ground.cells, yaws_rad[region[likeliest]])
+        apart = scores(ground.cells, yaws_rad[region[likeliest]]) + given[region[likeliest]]
         sampled = sampled.expand(len(apart), -1, -1).index_copy(1, likeliest, apart)
     loosest, _ = _loosest(_moments(sampled.mean(0, keepdim=True) + log_prior, xy, turns[region])[1])
     along = xy @ loosest[0, :2] / CELL_M

@@ -42,6 +42,7 @@ def spot(rgb, grid):
 
 class SpotMatcher:
     needs_heading = needs_calibration = True
+    takes_second_look = False
     maps = matches = 0
     stop_after = None
 

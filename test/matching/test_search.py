@@ -8,14 +8,14 @@ from crossview_ros.model.layout import CELL_M, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures
 
 
-def found_beside_a_line(rival_score):
+def found_beside_a_line(rival_score, given=0.0):
     """The robot sees a line 1.5 cells to its left. The map's line runs east, so it is in one lane or the other."""
     ground, aerial = torch.zeros(1, 8, 40, 40), torch.zeros(1, 8, 52, 52)
     ground[0, 0, 18, 4:36], aerial[0, 0, 25] = 1 / 8, 12.0
     ground[0, 1, 21, 4:36], aerial[0, 1, 22] = 1 / 8, (rival_score - 48) / 4  # a second line counts only facing west
     features = GroundFeatures(ground, None, None, None), MapFeatures(torch.zeros(0), aerial, None)
     prior, yaws_rad = torch.tensor([0, 0.5 * CELL_M, 4, 0, 0]), (torch.arange(YAW_STEPS) - 22) * math.tau / YAW_STEPS
-    return search(None, *features, yaws_rad, prior, torch.tensor(1.0), refine=False)
+    return search(None, *features, yaws_rad, prior, torch.tensor(1.0), torch.zeros(YAW_STEPS, 1) + given, refine=False)
 
 
 def test_a_clear_heading_gives_its_own_lane_and_a_covariance_along_the_road():
@@ -33,13 +33,20 @@ def test_a_close_rival_heading_draws_the_position_towards_its_lane_and_says_so()
     assert found.covariance[2, 2] == pytest.approx(share * math.pi**2, rel=0.03)
 
 
+def test_given_scores_settle_a_tie_between_headings():
+    facing_east = 24.0 * (torch.arange(YAW_STEPS) < 44)[:, None]
+    found, clear = found_beside_a_line(rival_score=48, given=facing_east), found_beside_a_line(rival_score=24)
+    torch.testing.assert_close((found.pose, found.covariance), (clear.pose, clear.covariance), atol=0.01, rtol=0.01)
+
+
 def test_a_faint_peak_along_the_road_counts_for_less_than_the_lane():
     ground, aerial = torch.zeros(1, 8, 8, 8), torch.zeros(1, 8, 38, 38)
     ground[0, 0, 4, 4] = 1
     steps_m = (torch.arange(38) - 19) * CELL_M
     aerial[0, 0] = 30 - 0.5 * ((steps_m - 2) / 1.5) ** 2 - 0.5 * (steps_m[:, None] / 0.8) ** 2
     features = GroundFeatures(ground, None, None, None), MapFeatures(torch.zeros(0), aerial, None)
-    found = search(None, *features, torch.zeros(1), torch.tensor([0, 0, 99.0, 0, 0]), torch.tensor(1.0), refine=False)
+    prior = torch.tensor([0, 0, 99.0, 0, 0])
+    found = search(None, *features, torch.zeros(1), prior, torch.tensor(1.0), torch.zeros(1, 1), refine=False)
     assert found.pose[0] == pytest.approx(2, abs=0.1)
     taken = (1 - 1 / 2.5) / (1.5**2 + CELL_M**2 / 3)  # from the peak's precision, as stations a cell apart see it
     expected_m = [(1 / 1.5**2 - taken) ** -0.5, 0.8]

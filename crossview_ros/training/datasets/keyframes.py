@@ -62,6 +62,7 @@ class _Collector:
     """A matcher that finds nothing, and keeps what it was asked."""
 
     needs_heading = needs_calibration = True
+    takes_second_look = False
     problem = ""
 
     def __init__(self) -> None:

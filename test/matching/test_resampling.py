@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from crossview_ros.fusion.evidence import resample
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.matching.interface import PoseScores
+from crossview_ros.matching.resampling import resample
 
 YAWS_RAD = np.arange(-90, 90) * math.tau / 180
 
