@@ -20,6 +20,7 @@ _BIN_YAWS = YAW_STEPS // HEADING_BINS
 _SAMPLED_YAWS = 5  # at a region's other yaws, the samples of a wide search share their mean's scores
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
 _CAUTION = 2.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
+_NARROW_CAUTION, _NARROW_CELLS = 1.5, 15  # a tracking window has left most of the rival peaks out
 _STEPS_M = (0.3, 0.12)  # the longest that each refining step may be
 _STEP_GAIN_M2 = 0.08
 _LEVER_M = 10.0  # a turn counts as the distance that it moves ground this far away
@@ -118,7 +119,8 @@ def _flattened(scores: Tensor, along: Tensor, side: int) -> Tensor:
     stations = torch.arange(math.ceil(1.5 * side), device=scores.device) - 0.75 * side
     near = (1 - (along[:, None] - stations).abs()).relu()
     ratio = (scores - scores.amax((1, 2), keepdim=True)).exp().sum(1) @ near / near.sum(0).clamp_min(1e-6)
-    return scores - (1 - 1 / _CAUTION) * (ratio @ near.T + 1e-12).log()[:, None]
+    caution = _NARROW_CAUTION if side <= _NARROW_CELLS else _CAUTION
+    return scores - (1 - 1 / caution) * (ratio @ near.T + 1e-12).log()[:, None]
 
 
 def _loosest(covariances: Tensor) -> tuple[Tensor, Tensor]:

@@ -36,7 +36,7 @@ _POSITION_BASE = 60.0  # wavelengths from 6 tokens to the size of a wide search
 
 @dataclass(frozen=True)
 class Architecture:
-    taps: tuple[int, ...] = (3, 6, 9)  # the encoder's layers that are read; it stops at the last
+    taps: tuple[int, ...] = (2, 4, 6)  # the encoder's layers that are read; it stops at the last
     layers: int = 2
     cross_attention: bool = True
     dropout: bool = True
