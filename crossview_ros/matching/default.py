@@ -131,7 +131,7 @@ class DefaultMatcher:
         """Plan a drive's kernels now, so that no frame waits for that. A GPU captures a graph for each window."""
         noise = np.random.default_rng(0).integers(0, 256, (BLOCK_PX, BLOCK_PX, 3), np.uint8)
         block = self.encode_block(noise, np.ones(noise.shape[:2], bool))
-        radii_m = RADII_M if self.device.type == "cuda" else RADII_M[:3]
+        radii_m = RADII_M if self.device.type == "cuda" else RADII_M[:-1]
         windows = list(itertools.product(radii_m, YAW_RANGES_DEG))
         for (radius_m, yaw_range_deg), rows in zip(windows, np.linspace(1, VIEW_PX, len(windows)), strict=True):
             range_m = np.ones((VIEW_PX, VIEW_PX), np.float32)
