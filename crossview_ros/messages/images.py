@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import cv2
 import numpy as np
-from PIL import ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, TiffImagePlugin, WebPImagePlugin
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.cameras import MAX_SIDE_PX, Camera
@@ -17,6 +17,7 @@ from crossview_ros.messages.fields import Message
 from crossview_ros.messages.jpeg import JPEG_MAGIC, ends_in_filler, is_cut_short
 
 MAX_PIXELS = 80_000_000  # above an 11K panorama
+_TOO_LARGE = f"is past the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE_PX} px a side; publish a smaller one"
 # One image row to each 0.2 m of ground out to here; beyond it the ground is foreshortened past use at any size.
 SHARP_RANGE_M, GROUND_M_PER_PX = 12.0, 0.2
 MIN_FOCAL_PX, MIN_WIDTH_PX = 400.0, 640  # what visual odometry needs, however high the camera
@@ -45,10 +46,7 @@ def image_size(image: Message) -> tuple[int, int]:
     else:
         width, height = _compressed_size(image)
     if width * height > MAX_PIXELS or max(width, height) > MAX_SIDE_PX:
-        raise CrossviewError(
-            f"a {width}×{height} image is past the limit of {MAX_PIXELS // 10**6} megapixels and {MAX_SIDE_PX} pixels "
-            "a side; publish a smaller one"
-        )
+        raise CrossviewError(f"a {width}×{height} image {_TOO_LARGE}")
     return width, height
 
 
@@ -87,6 +85,8 @@ def _compressed_size(image: Message) -> tuple[int, int]:
             raise CrossviewError(f"the format {image.format!r} is {what}; use a raw, JPEG or PNG colour topic")
     try:
         return HEADER_READERS[bytes(image.data[:2])](io.BytesIO(image.data)).size
+    except Image.DecompressionBombError:  # Pillow's own, higher limit
+        raise CrossviewError(f"an image {_TOO_LARGE}") from None
     except (KeyError, SyntaxError, OSError, ValueError):
         raise CrossviewError(
             f"the {len(image.data)} bytes of format {image.format!r} are no JPEG, PNG, TIFF or WebP picture; "

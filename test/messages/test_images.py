@@ -136,11 +136,12 @@ def test_depth_and_video_are_refused_by_name(robot, label, words):
         image_size(robot.compressed(b"\0\0\0\1gd", None, label))
 
 
-def test_a_huge_picture_is_refused_from_its_header_alone(robot):
+@pytest.mark.parametrize(("side_px", "named"), [(9000, "9000×9000 image"), (15000, "image")])
+def test_a_huge_picture_is_refused_from_its_header_alone(robot, side_px, named):
     data = bytearray(cv2.imencode(".jpg", FLAT_BGR)[1])
     start = data.index(b"\xff\xc0") + 5
-    data[start : start + 4] = (15000).to_bytes(2, "big") * 2
-    with pytest.raises(CrossviewError, match=r"15000×15000 .* 80 megapixels"):
+    data[start : start + 4] = side_px.to_bytes(2, "big") * 2
+    with pytest.raises(CrossviewError, match=f"{named} is past the limit of 80 megapixels"):
         image_size(robot.compressed(bytes(data), None))
 
 
