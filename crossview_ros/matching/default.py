@@ -169,6 +169,7 @@ class BoundMatcher:
         if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache.features)):
             return None
         found, yaws_rad, grid = result
+        # In NumPy, as torch would start a second team of threads here: see `ThreadedMatcher`.
         if not np.abs(found.log_ratio.numpy()).max() > 1e-3:  # the imagery ends before the search begins
             return None
         calibration = self._matcher.calibration
