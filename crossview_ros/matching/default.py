@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -35,7 +36,15 @@ from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.encoder import Encoder
 from crossview_ros.model.hardware import pick_device, pick_dtype
 from crossview_ros.model.layout import BLOCK_PX, CELL_M, CELL_PX, FINE_PX, VIEW_PX, YAW_STEPS
-from crossview_ros.model.network import VIEW_TOKENS, Architecture, MapFeatures, Network, ground_picture, map_picture
+from crossview_ros.model.network import (
+    COVERAGE_CHANNEL,
+    VIEW_TOKENS,
+    Architecture,
+    MapFeatures,
+    Network,
+    ground_picture,
+    map_picture,
+)
 from crossview_ros.model.packing import pack_linears
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
@@ -45,11 +54,12 @@ if TYPE_CHECKING:
 
 RECIPE = "default"
 _LEAST_SEEN = 0.005  # of the view: 10 m²
+_LEAST_IMAGED = 0.1  # of the ground that the view shows
 _LOOK_WEIGHT = 0.7  # of each of two looks at one image, which share most of their errors
 _ENCODER_PREFIX = "encoder."
 
-# A search's raw result on the host, with the yaws and places that it tried.
-Located = tuple[Found, np.ndarray, Grid]
+# A search's raw result on the host, the yaws and places that it tried, and which of those poses have imagery.
+Located = tuple[Found, np.ndarray, Grid, np.ndarray | None]
 
 
 def pack(network: Network, calibration: Calibration, tuned_encoder: Encoder | None = None) -> Weights:
@@ -125,7 +135,8 @@ class DefaultMatcher:
             cells, fine = _crop(aerial.cells, shift, side), _crop(aerial.fine, shift * (CELL_PX // FINE_PX), 2 * side)
             small = (torch.tensor(each).float() for each in (normal, yaws_rad, numbers, temperature, given))
             outputs = self._update(*_tensors(query.view), aerial.tokens, cells, fine, *small)
-            return Found(*(tensor.cpu() for tensor in outputs)), yaws_rad, grid
+            found, coverage = Found(*(tensor.cpu() for tensor in outputs)), cells[0, COVERAGE_CHANNEL].float().cpu()
+        return found, yaws_rad, grid, _imaged(query.view.seen, coverage.numpy(), yaws_rad)
 
     def warm_up(self) -> None:
         """Plan a drive's kernels now, so that no frame waits for that. A GPU captures a graph for each window."""
@@ -168,9 +179,8 @@ class BoundMatcher:
     def match(self, query: Query) -> Match | None:
         if query.view.seen.mean() < _LEAST_SEEN or not (result := self._matcher.locate(query, self._cache.features)):
             return None
-        found, yaws_rad, grid = result
-        # In NumPy, as torch would start a second team of threads here: see `ThreadedMatcher`.
-        if not np.abs(found.log_ratio.numpy()).max() > 1e-3:  # the imagery ends before the search begins
+        found, yaws_rad, grid, imaged = result
+        if imaged is not None and not imaged.any():  # the imagery ends before the search begins
             return None
         calibration = self._matcher.calibration
         east, north, yaw_rad = found.pose.tolist()
@@ -178,7 +188,7 @@ class BoundMatcher:
         probability = calibration.probability(evidence)
         return Match(
             query,
-            PoseScores(found.log_ratio.numpy(), yaws_rad, grid),
+            PoseScores(found.log_ratio.numpy(), yaws_rad, grid, imaged),
             Pose2(grid.xs.mean() + east, grid.ys.mean() + north, wrap_rad(yaw_rad)),
             calibration.covariance(found.covariance.double().numpy(), probability, query.window),
             probability,
@@ -192,6 +202,17 @@ def _yaws(window: SearchWindow) -> np.ndarray:
     reach = max(math.ceil(window.yaw_range_rad / step_rad), 1)
     count = min(2 * reach + 1, YAW_STEPS)
     return window.centre.yaw_rad + step_rad * (np.arange(count) - count // 2)
+
+
+def _imaged(seen: np.ndarray, coverage: np.ndarray, yaws_rad: np.ndarray) -> np.ndarray | None:
+    """The poses at which the view overlaps imagery. The scores cannot tell, as an FFT leaves no exact zeros."""
+    if coverage.min() > 0.5:
+        return None
+    side = VIEW_PX // CELL_PX
+    footprint = cv2.resize(seen.astype(np.float32), (side, side), interpolation=cv2.INTER_AREA)
+    turns = (cv2.getRotationMatrix2D(((side - 1) / 2,) * 2, math.degrees(yaw_rad), 1) for yaw_rad in yaws_rad)
+    overlaps = [cv2.matchTemplate(coverage, cv2.warpAffine(footprint, m, (side, side)), cv2.TM_CCORR) for m in turns]
+    return np.array(overlaps) > _LEAST_IMAGED * footprint.sum()
 
 
 def _crop(raster: Tensor, shift: np.ndarray, side: int) -> Tensor:

@@ -52,6 +52,7 @@ class PoseScores:
     log_ratio: np.ndarray  # (yaws, rows, columns) float32; 0 where there is no imagery
     yaws_rad: np.ndarray  # evenly spaced and ascending; not wrapped
     grid: Grid
+    imaged: np.ndarray | None = None  # bool, like `log_ratio`: the poses whose view lies on imagery. None if all do
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,10 @@ class MapMatcher(Protocol):
         """Fetch and encode what a search of this window needs. It is quick when that is already done."""
 
     def match(self, query: Query) -> Match | None:
-        """Search what is prepared, never waiting for imagery. None if there is no usable imagery or view."""
+        """Search what is prepared, never waiting for imagery. None if there is no usable imagery or view.
+
+        Scores that are not finite are passed on, for the caller to report.
+        """
 
 
 class Matcher(Protocol):

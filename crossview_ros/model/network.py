@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from crossview_ros.model import encoder
 from crossview_ros.model.attention import Attention, sinusoid
-from crossview_ros.model.branch import WIDTH, Branch, Picture, as_raster
+from crossview_ros.model.branch import CELL_CHANNELS, WIDTH, Branch, Picture, as_raster
 from crossview_ros.model.correlation import compare_points
 from crossview_ros.model.dropout import keep_mask
 from crossview_ros.model.layout import (
@@ -29,6 +29,7 @@ from crossview_ros.model.layout import (
 from crossview_ros.model.pose_query import PoseQuery
 
 VIEW_TOKENS = VIEW_PX // TOKEN_PX
+COVERAGE_CHANNEL = CELL_CHANNELS - 1  # of a map's cells: the share of each that has imagery
 _POINTS = 1024  # the most telling places of a view, on which poses are refined
 _BASE_PRIOR = 0.085  # drops 7% of the tokens, so that samples differ even where nothing moves
 _POSITION_BASE = 60.0  # wavelengths from 6 tokens to the size of a wide search

@@ -7,7 +7,8 @@ import pytest
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.matching.interface import SearchWindow
+from crossview_ros.ground.view import VIEW_GRID
+from crossview_ros.matching.interface import Query, SearchWindow
 from crossview_ros.training.default.trials import trials
 
 
@@ -61,6 +62,25 @@ def test_nothing_is_matched_without_a_view_or_imagery(matcher, results):
     assert trial.bind(matcher).match(replace(trial.query, view=blind)) is None
     far = replace(trial, query=replace(trial.query, window=SearchWindow(Pose2(500, 0, 0), 5, 0.2)))
     assert far.bind(matcher).match(far.query) is None
+
+
+@pytest.mark.parametrize("yaw_range_rad", [0.2, np.pi])
+def test_poses_that_look_past_the_imagery_are_masked(matcher, results, yaw_range_rad):
+    trial = results[0][0]
+    rgba = trial.rgba * (trial.grid.xs < 0)[:, None]
+    ahead_m = np.where(VIEW_GRID.xs > 6, np.float32(8), np.float32(np.inf)) * np.ones((VIEW_GRID.height, 1), "f")
+    view = replace(trial.query.view, range_m=ahead_m)
+    half = replace(trial, rgba=rgba, query=Query(0, view, SearchWindow(Pose2(-6, 0, 0), 16, yaw_range_rad)))
+    scores = half.bind(matcher).match(half.query).scores
+    facing_east = scores.imaged[np.abs(scores.yaws_rad).argmin()]
+    assert facing_east[:, scores.grid.xs < -12].all() and not facing_east[:, scores.grid.xs > -4].any()
+    assert yaw_range_rad < 1 or scores.imaged[0][:, np.abs(scores.grid.xs) < 8].all()  # facing west
+
+
+def test_scores_that_are_not_finite_are_not_taken_for_missing_imagery(matcher, results, monkeypatch):
+    trial = results[0][0]
+    monkeypatch.setattr(matcher, "calibration", replace(matcher.calibration, temperature=np.nan))
+    assert np.isnan(trial.bind(matcher).match(trial.query).scores.log_ratio).all()
 
 
 def test_a_huge_search_is_refused(matcher, results):
