@@ -4,31 +4,51 @@ from __future__ import annotations
 
 import logging
 import threading
-from weakref import WeakSet
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from weakref import WeakKeyDictionary
 
+from crossview_ros.clock import Clock, Rank
 from crossview_ros.estimate import Constraint, Estimate, Health
-from crossview_ros.fusion.datum import Datum
-from crossview_ros.fusion.fuser import Fuser
-from crossview_ros.fusion.keyframes import Keyframes
+from crossview_ros.fusion.estimator import Estimator, Keyframe
+from crossview_ros.fusion.gnss import Datum
 from crossview_ros.geometry.local_frame import LocalFrame
+from crossview_ros.ground.motion import Motion
 from crossview_ros.ground.observer import GroundObserver
 from crossview_ros.imagery.source import ImagerySource
 from crossview_ros.matching.interface import MapMatcher, Match, Matcher, Query
 from crossview_ros.measurements import Fix, Frame, InitialPose, Measurement, Odometry
+from crossview_ros.problems import Problems
 from crossview_ros.settings import Settings
 
+ADVANCE_PERIOD_S = 0.1  # odometry is read as it comes, and enters the graph this often
 logger = logging.getLogger(__name__)
+
+
+class Epoch:
+    """All that a reset forgets. Work that was under way at the reset finishes on the old one, and harms nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.motion = Motion()
+        self.observer = GroundObserver(settings.ground, self.motion)
+        self.estimator = Estimator(settings.fusion, self.motion)
+        self.keyframes: WeakKeyDictionary[Query, Keyframe] = WeakKeyDictionary()
+        self.advanced_ns = 0
 
 
 class Localizer:
     """Any thread may call any method, but frames must come from one thread at a time.
 
-    Image work, `prepare` and `match` run outside the lock, so odometry and `estimate` never wait for them.
+    One thread of its own changes the estimator. Odometry and `estimate` take no lock that it holds.
+    `stamps_checked` says that the measurements have passed a `Clock`, which calls `reset` when it jumps.
     """
 
-    def __init__(self, settings: Settings, matcher: Matcher, imagery: ImagerySource) -> None:
+    def __init__(
+        self, settings: Settings, matcher: Matcher, imagery: ImagerySource | None, stamps_checked: bool = False
+    ) -> None:
         self._settings, self._matcher, self._imagery = settings, matcher, imagery
-        self._mutex = threading.RLock()
+        self._clock = None if stamps_checked else Clock(Problems(logger.warning), self.reset)
+        self._fusion, self._admitting = ThreadPoolExecutor(1, "fusion"), threading.Lock()
         self._datum = Datum(settings.fusion.datum)
         self._map: tuple[LocalFrame, MapMatcher] | None = None
         self.has_odometry = False
@@ -36,11 +56,7 @@ class Localizer:
 
     def reset(self) -> None:
         """Forget the drive, and keep the map."""
-        with self._mutex:
-            self._fuser = Fuser(self._settings.fusion)
-            self._observer = GroundObserver(self._settings.ground)
-            self._keyframes = Keyframes()
-            self._asked: WeakSet[Query] = WeakSet()  # a match that outlives a reset must not count
+        self.epoch = Epoch(self._settings)
 
     @property
     def frame(self) -> LocalFrame | None:
@@ -48,35 +64,32 @@ class Localizer:
 
     @property
     def health(self) -> Health:
-        with self._mutex:
-            return self._fuser.health
+        return self.epoch.estimator.published[1]
 
-    def add(self, measurement: Measurement) -> Query | None:
-        """Take in a measurement at its own time. A keyframe gives a query to `match`."""
-        if isinstance(measurement, Frame):
-            return self._add_frame(measurement)
-        with self._mutex:
-            if self._fuser.clock_went_back(measurement.stamp_ns):
-                logger.warning("The clock went back: starting again")
-                self.reset()
-            if isinstance(measurement, Odometry):
-                self.has_odometry = True
-                self._fuser.add_odometry(measurement)
-            elif isinstance(measurement, Fix):
-                self._add_fix(measurement)
-            else:
-                self._add_initial_pose(measurement)
-        return None
+    def add(self, measurement: Measurement, epoch: Epoch | None = None, wait: bool = True) -> Query | None:
+        """Take in a measurement at its own time. A keyframe gives a query to `match`.
+
+        A frame that has waited in a queue should bring the epoch that it arrived in. Without `wait`, other
+        measurements return before the estimator has taken them in.
+        """
+        with self._admitting:
+            admitted = self._admit(measurement)
+            job = self._job(admitted) if admitted and not isinstance(admitted, Frame) else None
+            done, epoch = self._fusion.submit(job) if job else None, epoch or self.epoch
+        if done and wait:
+            done.result()
+        elif done:
+            done.add_done_callback(_log_failure)
+        return self._add_frame(admitted, epoch) if isinstance(admitted, Frame) else None
 
     def prepare(self) -> None:
         """Fetch and encode the imagery around and ahead of the robot. It may wait on the network."""
-        with self._mutex:
-            frame, windows = self._datum.frame, self._fuser.coming_windows()
-            if frame is None or not self._datum.confirmed:
-                return
+        frame, snapshot = self._datum.frame, self.epoch.estimator.published[0]
+        if frame is None or not self._datum.confirmed or self._imagery is None:
+            return
         if self._map is None or self._map[0] is not frame:
             self._map = frame, self._matcher.on(self._imagery, frame)
-        for window in windows:
+        for window in snapshot.coming_windows() if snapshot else ():
             self._map[1].prepare(window)
 
     def match(self, query: Query) -> Match | None:
@@ -84,55 +97,67 @@ class Localizer:
 
     def add_match(self, query: Query, match: Match | None) -> Constraint | None:
         """Weigh a match, or note that there was none. What the pose graph took from it is returned."""
-        problem = self._map[1].problem if self._map and match is None else ""
-        with self._mutex:
-            if query not in self._asked:
-                return None
-            self._asked.discard(query)
-            if match is None:
-                self._fuser.add_no_match(problem)
-                return None
-            return self._fuser.add_match(match)
+        epoch, problem = self.epoch, self._map[1].problem if self._map else "the imagery has not arrived yet"
+        if (keyframe := epoch.keyframes.pop(query, None)) is None:
+            return None
+        return self._fusion.submit(epoch.estimator.add_match, keyframe, match, problem).result()
 
     def estimate(self, stamp_ns: int | None = None) -> Estimate | None:
         """The pose at a recent moment, by default the newest. Nothing is solved here."""
-        with self._mutex:
-            return self._fuser.estimate(stamp_ns)
+        epoch = self.epoch
+        snapshot, health = epoch.estimator.published
+        if snapshot and stamp_ns is None:
+            stamp_ns = epoch.motion.stamp_ns(max(epoch.estimator.now_s, epoch.motion.wheels.heard_s))
+        return snapshot.estimate(stamp_ns, health) if snapshot and stamp_ns is not None else None
 
-    def _add_frame(self, frame: Frame) -> Query | None:
-        with self._mutex:
-            fuser, observer = self._fuser, self._observer
-            wheels, (scale, drift) = fuser.wheels_at(frame.stamp_ns), fuser.odometry_errors
-        seen = observer.add(frame, wheels, scale, drift)
-        if seen is None:
-            return None
-        with self._mutex:
-            fuser.add_observation(seen)
-            window = fuser.window(observer.stamp_ns)
-            if seen.problem or window is None or fuser is not self._fuser:
-                return None
-            if self._matcher.needs_heading and not fuser.heading_known:
-                return None
-            if not self._keyframes.due(fuser.waypoint(observer.stamp_ns)):
-                return None
-            asked = self._asked
-        query = Query(observer.stamp_ns, observer.snapshot(), window, frame)
-        with self._mutex:
-            asked.add(query)
-        return query
+    def _admit(self, measurement: Measurement) -> Measurement | None:
+        if self._clock is None or isinstance(measurement, InitialPose):
+            return measurement
+        if isinstance(measurement, Frame):
+            return measurement if self._clock.admit(measurement.camera_name, Rank.IMAGE, measurement.stamp_ns) else None
+        if isinstance(measurement, Odometry):
+            return measurement if self._clock.admit("odometry", Rank.ODOMETRY, measurement.stamp_ns) else None
+        return self._clock.admit_fix("GNSS", measurement)
 
-    def _add_fix(self, fix: Fix) -> None:
-        frame = self._datum.frame
-        xy = self._datum.add(fix)
+    def _job(self, measurement: Odometry | Fix | InitialPose) -> Callable[[], None] | None:
+        """Do what is quick at once, and give what is left for the fusion thread."""
+        epoch, frame, stamp_ns = self.epoch, self._datum.frame, measurement.stamp_ns
+        if isinstance(measurement, Odometry):
+            self.has_odometry = True
+            epoch.motion.add_wheels(stamp_ns, measurement.odom_T_base)
+            if stamp_ns - epoch.advanced_ns < ADVANCE_PERIOD_S * 1e9:
+                return None
+            epoch.advanced_ns = stamp_ns
+            return lambda: epoch.estimator.advance(epoch.motion.seconds(stamp_ns))
+        if isinstance(measurement, InitialPose):
+            if frame is None:
+                logger.warning("An initial pose needs the map's origin: wait for a fix, or set fusion.datum")
+            return (lambda: epoch.estimator.add_initial_pose(measurement)) if frame else None
+        xy = self._datum.add(measurement)
         if frame and self._datum.frame is not frame:
             logger.warning("The first fix was far from the next ones: the map's origin has moved")
             self.reset()
-        if xy is not None:
-            self._fuser.add_fix(fix, xy)
+            epoch = self.epoch
+        return None if xy is None else lambda: epoch.estimator.add_fix(measurement, xy)
 
-    def _add_initial_pose(self, pose: InitialPose) -> None:
-        if self._datum.frame is None:
-            logger.warning("An initial pose needs the map's origin: wait for a fix, or set fusion.datum")
-            return
-        self._asked.clear()
-        self._fuser.add_initial_pose(pose)
+    def _add_frame(self, frame: Frame, epoch: Epoch) -> Query | None:
+        observer, estimator = epoch.observer, epoch.estimator
+        if (seen := observer.observe(frame)) is None:
+            return None
+        self._fusion.submit(estimator.add_observation, seen).result()
+        if seen.problem:
+            return None
+        observer.stitch(frame)
+        if not self._datum.confirmed or epoch is not self.epoch:
+            return None
+        keyframe = self._fusion.submit(estimator.keyframe, observer.placement, self._matcher.needs_heading).result()
+        if keyframe is None:
+            return None
+        query = Query(observer.stamp_ns, observer.snapshot(), keyframe.window, frame)
+        epoch.keyframes[query] = keyframe
+        return query
+
+
+def _log_failure(done: Future) -> None:
+    if error := done.exception():
+        logger.error("fusion failed: %r", error, exc_info=error)

@@ -38,6 +38,7 @@ class Fix:
     covariance: np.ndarray | None = None  # 2×2 east/north in m²; None if the receiver gave nothing usable
     antenna_xy: np.ndarray = field(default_factory=lambda: np.zeros(2))  # in the base frame
     altitude_m: float = 0.0
+    sbas: bool = False  # a satellite-augmented code solution, which is never RTK whatever it claims
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-from synthetic_drive import AT_SITE, PeakMatcher, Run, TrueObserver, drive_along, localize, seconds
+from synthetic_drive import AT_SITE, IMAGERY, PeakMatcher, Run, drive_along, localize, observing, seconds
 
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.imagery.files import write_geotiff
@@ -79,8 +78,8 @@ def long():
     x = np.arange(0, 2000, 40.0)
     drive = drive_along(np.column_stack([x, 30 * np.sin(x / 50)]))
     matcher = PeakMatcher(drive)
-    with patch("crossview_ros.localizer.GroundObserver", lambda _: TrueObserver(drive)):
-        localizer = Localizer(AT_SITE, matcher, None)
+    with observing(drive):
+        localizer = Localizer(AT_SITE, matcher, IMAGERY)
     for tenth, part in enumerate(np.array_split(drive.measurements, 10), 1):
         started_s = time.process_time()
         run = Run(drive, localizer).play(part)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -10,7 +11,8 @@ import numpy as np
 from crossview_ros.estimate import State
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.poses import Pose2, rotation, wrap_rad
-from crossview_ros.ground.observer import Observation, Step
+from crossview_ros.ground.observer import Observation
+from crossview_ros.ground.visual_odometry import Step
 from crossview_ros.localizer import Localizer
 from crossview_ros.matching.interface import Match, PoseScores
 from crossview_ros.measurements import Frame, Odometry
@@ -21,6 +23,7 @@ from crossview_ros.simulation.drive import SITE, START_NS, simulate_drive
 BENDS = np.array([[0.0, 0], [50, 10], [70, 50], [120, 60], [140, 20], [190, 20]])
 STRAIGHT = np.array([[0.0, 0], [160, 120]])
 AT_SITE = Settings(fusion=FusionSettings(datum=SITE))
+IMAGERY = object()  # made-up matches read none
 
 
 def drive_along(route=BENDS, **options):
@@ -41,6 +44,13 @@ def with_turns(drive, change):
 
 def seconds(stamp_ns):
     return (stamp_ns - START_NS) / 1e9
+
+
+def exposure_ns(frame):
+    """When a simulated frame was really taken, whatever its stamp says."""
+    while isinstance(frame.decode.args[0], Frame):
+        frame = frame.decode.args[0]
+    return frame.decode.args[2]
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,7 @@ class PeakMatcher:
 
     def match(self, query):
         self.queries.append(query)
-        window, truth = query.window, self.drive.pose_at(query.stamp_ns)
+        window, truth = query.window, self.drive.pose_at(exposure_ns(query.frame))
         peaks = self.peaks(seconds(query.stamp_ns), truth)
         if peaks is None:
             return None
@@ -97,30 +107,34 @@ class PeakMatcher:
         return Match(query, volume, Pose2(*mass @ poses / mass.sum()), covariance, mass.sum() / (1 + mass.sum()))
 
 
-@dataclass
 class TrueObserver:
     """Image motion from the truth, with the scale error of a mismeasured height. It decodes nothing."""
 
-    drive: object
-    problem: object = lambda time_s: ""
-    stamp_ns: int = None
-    wheels: Pose2 = None
-    rng: object = field(default_factory=lambda: np.random.default_rng(0))
+    def __init__(self, drive, settings, motion, problem=lambda time_s: "", seen=lambda time_s, step: step):
+        self.drive, self.motion, self.problem, self.seen = drive, motion, problem, seen
+        self.last, self.rng = None, np.random.default_rng(0)
 
-    def add(self, frame, wheels, scale, drift):
-        start_ns, self.stamp_ns, before, self.wheels = self.stamp_ns, frame.stamp_ns, self.wheels, wheels
-        problem = self.problem(seconds(frame.stamp_ns))
-        if problem or start_ns is None:
-            return Observation(frame.stamp_ns, problem, None, False)
-        true = self.drive.pose_at(start_ns).inverse() @ self.drive.pose_at(frame.stamp_ns)
+    def observe(self, frame):
+        last, self.last = self.last, frame
+        if (problem := self.problem(seconds(frame.stamp_ns))) or last is None:
+            return Observation(frame.stamp_ns, problem)
+        true = self.drive.pose_at(exposure_ns(last)).inverse() @ self.drive.pose_at(exposure_ns(frame))
         sigmas = np.array([0.02, 0.01, 1e-3])
-        height = 1.0 if wheels else 1.04
-        motion = Pose2(height * true.x, height * true.y, true.yaw_rad) @ Pose2(*self.rng.normal(0, sigmas))
-        slipping = bool(wheels and before and abs((before.inverse() @ wheels).x - true.x) > 0.1)
-        return Observation(frame.stamp_ns, "", Step(start_ns, frame.stamp_ns, motion, np.diag(sigmas**2)), slipping)
+        motion = Pose2(1.04 * true.x, 1.04 * true.y, true.yaw_rad) @ Pose2(*self.rng.normal(0, sigmas))
+        motion = self.seen(seconds(frame.stamp_ns), motion)
+        return Observation(
+            frame.stamp_ns, "", motion and Step(last.stamp_ns, frame.stamp_ns, motion, np.diag(sigmas**2))
+        )
+
+    def stitch(self, frame):
+        self.stamp_ns, self.placement = frame.stamp_ns, self.motion.place(self.motion.exposure_s(frame.stamp_ns))
 
     def snapshot(self):
         return None
+
+
+def observing(drive, **options):
+    return patch("crossview_ros.localizer.GroundObserver", partial(TrueObserver, drive, **options))
 
 
 @dataclass
@@ -176,9 +190,13 @@ class Run:
         return np.sqrt(self.covariances[:, 0, 0] + self.covariances[:, 1, 1])
 
     @property
-    def inside_95(self):
+    def chi2s(self):
         errors = self.errors[:, :2]
-        return np.mean(np.einsum("ni,nij,nj->n", errors, np.linalg.inv(self.covariances[:, :2, :2]), errors) < 5.991)
+        return np.einsum("ni,nij,nj->n", errors, np.linalg.inv(self.covariances[:, :2, :2]), errors)
+
+    @property
+    def inside_95(self):
+        return np.mean(self.chi2s < 5.991)
 
     @property
     def gnss_rmse_m(self):
@@ -192,11 +210,20 @@ class Run:
         return {estimate.health.state for estimate in self.estimates}
 
     @property
+    def misleading(self):
+        """The share of poses that are over 2 m off, and outside their own 99.9% ellipse."""
+        return np.mean((self.errors_m > 2) & (self.chi2s > 13.82))
+
+    @property
+    def faults(self):
+        return {(fault.sensor.value, fault.kind) for estimate in self.estimates for fault in estimate.health.faults}
+
+    @property
     def tracked(self):
         return self.states == {State.TRACKING}
 
 
 def localize(drive, peaks=true_peak, *, measurements=None, settings=AT_SITE, matcher=None, **observer):
-    with patch("crossview_ros.localizer.GroundObserver", lambda _: TrueObserver(drive, **observer)):
-        localizer = Localizer(settings, matcher or PeakMatcher(drive, peaks), None)
+    with observing(drive, **observer):
+        localizer = Localizer(settings, matcher or PeakMatcher(drive, peaks), IMAGERY)
         return Run(drive, localizer).play(drive.measurements if measurements is None else measurements)

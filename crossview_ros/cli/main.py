@@ -12,7 +12,7 @@ import typer
 from crossview_ros.errors import CrossviewError
 
 _USING = ("demo", "doctor", "replay", "locate", "prefetch", "bench")
-_TRAINING = ("simulate", "train", "evaluate", "adapt", "export")
+_TRAINING = ("simulate", "train", "evaluate", "adapt", "fit_lock", "export")
 _TRAINING_EXTRA = {"onnx", "onnxscript", "tensorboard", "transformers"}
 
 app = typer.Typer(

@@ -9,11 +9,11 @@ import numpy as np
 
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 
+GATE = 20.0  # the χ² past which two accounts of one thing disagree
 UNCONSTRAINED = 1e4  # times the prior's variance
 
 
-def squared_distance(residual: np.ndarray, covariance: np.ndarray) -> float:
-    """The χ² statistic of a residual."""
+def chi_squared(residual: np.ndarray, covariance: np.ndarray) -> float:
     return float(residual @ np.linalg.solve(covariance, residual))
 
 
@@ -21,8 +21,7 @@ def is_covariance(matrix: np.ndarray) -> bool:
     return bool(np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix)[0] > 0)
 
 
-def spread(sigma_m: float, sigma_rad: float) -> np.ndarray:
-    """A pose covariance that favours no direction."""
+def isotropic(sigma_m: float, sigma_rad: float = 0.0) -> np.ndarray:
     return np.diag([sigma_m**2, sigma_m**2, sigma_rad**2])
 
 
@@ -42,28 +41,32 @@ class Gaussian:
 
     @property
     def axes_m(self) -> np.ndarray:
-        """The position's sigma along its narrowest and its widest direction."""
-        return np.sqrt(np.linalg.eigvalsh(self.covariance[:2, :2]))
+        """The position's sigma along its minor and its major axis."""
+        (east, cross), (_, north) = self.covariance[:2, :2].tolist()
+        mean, half = (east + north) / 2, math.hypot((east - north) / 2, cross)
+        return np.sqrt([max(mean - half, 0), mean + half])
 
     @property
-    def yaw_sigma_rad(self) -> float:
-        return math.sqrt(self.covariance[2, 2])
+    def sigmas(self) -> np.ndarray:
+        return np.sqrt(self.covariance.diagonal())
 
-    @property
-    def sharpest_m(self) -> float:
-        """The position's sigma along its narrowest direction, if the yaw were known."""
-        return 1 / math.sqrt(np.linalg.eigvalsh(np.linalg.inv(self.covariance)[:2, :2])[-1])
+    def marginal(self, part: slice) -> Gaussian:
+        return Gaussian(self.mean[part], self.covariance[part, part])
 
     def offset_from(self, other: Gaussian) -> np.ndarray:
         offset = self.mean - other.mean
         offset[2] = wrap_rad(offset[2])
         return offset
 
-    def disagreement(self, other: Gaussian) -> float:
-        return squared_distance(self.offset_from(other), self.covariance + other.covariance)
+    def separation(self, other: Gaussian) -> float:
+        """The χ² of their difference."""
+        return chi_squared(self.offset_from(other), self.covariance + other.covariance)
 
     def widened(self, covariance: np.ndarray) -> Gaussian:
-        return Gaussian(self.mean, self.covariance + covariance)
+        """`covariance` is of the leading components."""
+        total = self.covariance.copy()
+        total[: len(covariance), : len(covariance)] += covariance
+        return Gaussian(self.mean, total)
 
     def replacing(self, part: slice, mean: np.ndarray | float, covariance: np.ndarray | float) -> Gaussian:
         """The same, but for some components that start afresh."""
@@ -72,15 +75,20 @@ class Gaussian:
         changed.mean[part], changed.covariance[part, part] = mean, covariance
         return changed
 
-    def without(self, prior: Gaussian, barely: float = 0.7) -> Gaussian:
+    def intersected(self, other: Gaussian) -> Gaussian:
+        """Covariance intersection with equal weights, which holds whatever errors the two share."""
+        gain = np.linalg.solve(self.covariance + other.covariance, self.covariance).T
+        return Gaussian(self.mean + gain @ other.offset_from(self), 2 * (self.covariance - gain @ self.covariance))
+
+    def divided_by(self, prior: Gaussian, max_shrinkage: float = 0.7) -> Gaussian:
         """The measurement that turns `prior` into this posterior.
 
-        A direction whose variance keeps over the share `barely` is left unconstrained: the quotient would be noise.
+        A direction that keeps more of its variance than `max_shrinkage` is left unconstrained: it would be noise.
         """
         root = np.linalg.cholesky(prior.covariance)
         whiten = np.linalg.inv(root)
         shrinkage, directions = np.linalg.eigh(whiten @ self.covariance @ whiten.T)
-        constrained = shrinkage < barely
+        constrained = shrinkage < max_shrinkage
         gain = 1 / (1 - np.where(constrained, shrinkage, 0))
         axes = root @ directions
         mean = prior.mean + axes @ (gain * (directions.T @ whiten @ self.offset_from(prior)))

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import gtsam
 import numpy as np
 
-from crossview_ros.fusion import state
-from crossview_ros.fusion.gaussian import Gaussian, is_covariance, squared_distance
-from crossview_ros.fusion.motion import Waypoint
-from crossview_ros.fusion.state import Leg
+from crossview_ros.fusion.factors import CALIBRATION, LOST_HEADING_RAD, SIZE, Factor, Transition
+from crossview_ros.fusion.gaussian import Gaussian, chi_squared, is_covariance
+from crossview_ros.ground.motion import Motion
 
 LAG_S = 5.0
 NODE_SPACING_S = 0.15  # a measurement closer than this to a node hangs on it by odometry
@@ -21,93 +18,69 @@ NODE_SPACING_S = 0.15  # a measurement closer than this to a node hangs on it by
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """A measurement at one moment."""
-
-    waypoint: Waypoint
-    covariance: np.ndarray
-    # From the pose at that moment and the state: the residual, and its Jacobians by each of the two.
-    model: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
-
-    def residual(self, leg: Leg, node: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The residual, its Jacobian by the node, and its covariance with the leg's noise."""
-        pose, pose_by_node = leg.pose(node)
-        residual, by_pose, by_state = self.model(pose, node)
-        return residual, by_pose @ pose_by_node + by_state, self.covariance + by_pose @ leg.noise @ by_pose.T
-
-
 class PoseGraph:
-    """A chain of nodes tied by motion, solved incrementally by GTSAM."""
+    """A chain of nodes tied by motion, solved incrementally by GTSAM. `time_s` and `belief` are the newest node's."""
 
-    def __init__(self, waypoint: Waypoint, belief: Gaussian) -> None:
-        self.waypoint = waypoint  # of the newest node
+    def __init__(self, motion: Motion, time_s: float, belief: Gaussian) -> None:
+        self._motion, self.time_s = motion, time_s
         self.restart(belief)
 
     @property
     def heading_known(self) -> bool:
-        return self.belief.yaw_sigma_rad < state.LOST_HEADING_RAD
+        return self.belief.covariance[2, 2] < LOST_HEADING_RAD**2
 
     def restart(self, belief: Gaussian) -> None:
         """Begin again from a belief about the newest node."""
-        parameters = gtsam.ISAM2Params()
-        parameters.setFactorization("QR")  # sigmas span eight orders of magnitude
-        parameters.findUnusedFactorSlots = True  # or the factor list grows for ever
-        self.belief = belief
-        self._smoother = gtsam.IncrementalFixedLagSmoother(LAG_S, parameters)
-        self._nodes = deque([(0, self.waypoint)])
-        noise = gtsam.noiseModel.Gaussian.Covariance(belief.covariance, False)
-        self._update([gtsam.PriorFactorVector(0, belief.mean, noise)], belief.mean)
+        self.belief, self._smoother = belief, None
+        self._nodes = deque([(0, self.time_s)])
 
-    def leg_to(self, waypoint: Waypoint) -> Leg:
-        return Leg(self.waypoint, waypoint, self.heading_known)
+    def transition(self, start_s: float, end_s: float) -> Transition:
+        return Transition(self._motion.blend(start_s, end_s), self.heading_known, self.belief.mean[CALIBRATION])
 
-    def innovation(self, reading: Reading) -> tuple[np.ndarray, float]:
+    def innovation(self, factor: Factor) -> tuple[np.ndarray, float]:
         """Measured less expected, and its χ²."""
-        leg = self.leg_to(reading.waypoint)
-        expected = self.belief
-        if leg.elapsed_s > NODE_SPACING_S:
-            mean, jacobian = leg.state(expected.mean)
-            expected = Gaussian(mean, jacobian @ expected.covariance @ jacobian.T + np.diag(leg.state_sigmas() ** 2))
-            leg = Leg(reading.waypoint, reading.waypoint, leg.heading_known)
-        residual, jacobian, noise = reading.residual(leg, expected.mean)
-        return -residual, squared_distance(residual, jacobian @ expected.covariance @ jacobian.T + noise)
+        transition = self.transition(self.time_s, factor.time_s)
+        residual, jacobian, noise = factor.residual(transition, self.belief.mean)
+        unseen = np.diag(transition.state_sigmas() ** 2 * (np.arange(SIZE) > 2)) if factor.time_s > self.time_s else 0
+        return -residual, chi_squared(residual, jacobian @ (self.belief.covariance + unseen) @ jacobian.T + noise)
 
-    def add(self, waypoint: Waypoint, reading: Reading | None = None) -> None:
-        """Extend the chain to a moment, and take in a measurement at the node nearest to its own time."""
-        factors, newest = [], None
-        before = self.waypoint
-        if waypoint.time_s - before.time_s > NODE_SPACING_S:
-            key, leg = self._nodes[-1][0], self.leg_to(waypoint)
-            factors.append(_motion_factor(key, leg))
-            newest = leg.state(self.belief.mean)[0]
-            self.waypoint = waypoint
-            self._nodes.append((key + 1, waypoint))
-            while self._nodes[0][1].time_s < waypoint.time_s - 0.9 * LAG_S:
-                self._nodes.popleft()
+    def add(self, time_s: float, factor: Factor | None = None) -> None:
+        """Extend the chain to a moment, and take in a measurement at the node nearest to its own time.
+
+        Every call to GTSAM is made from here. If one fails, the measurement is dropped and the belief kept.
+        """
+        before_s = self.time_s
         try:
-            if reading:
-                key, node = min(self._nodes, key=lambda entry: abs(entry[1].time_s - waypoint.time_s))
-                factors.append(_factor(key, Leg(node, waypoint, self.heading_known), reading, self.belief.mean))
-            self._update(factors, newest)
-            self.belief = self._solution()
-        except (RuntimeError, IndexError, np.linalg.LinAlgError) as error:
+            self.belief = self._solve(time_s, factor)
+        except (RuntimeError, IndexError, ValueError, ArithmeticError) as error:
             logger.warning("A measurement broke the pose graph and was dropped: %s", str(error).strip().split("\n")[0])
-            self.waypoint = before
+            self.time_s = before_s
             self.restart(self.belief)
 
-    def _update(self, factors: Sequence[gtsam.NonlinearFactor], newest: np.ndarray | None) -> None:
-        graph, values = gtsam.NonlinearFactorGraph(), gtsam.Values()
-        times = gtsam.FixedLagSmootherKeyTimestampMap()
-        for factor in factors:
-            graph.add(factor)
-        if newest is not None:
-            key, waypoint = self._nodes[-1]
-            values.insert(key, newest)
-            times.insert((key, waypoint.time_s))
+    def _solve(self, time_s: float, factor: Factor | None) -> Gaussian:
+        graph, values, times = gtsam.NonlinearFactorGraph(), gtsam.Values(), gtsam.FixedLagSmootherKeyTimestampMap()
+        if self._smoother is None:
+            parameters = gtsam.ISAM2Params()
+            parameters.setFactorization("QR")  # sigmas span eight orders of magnitude
+            parameters.findUnusedFactorSlots = True  # or the factor list grows for ever
+            self._smoother = gtsam.IncrementalFixedLagSmoother(LAG_S, parameters)
+            prior = gtsam.noiseModel.Gaussian.Covariance(self.belief.covariance, False)
+            graph.add(gtsam.PriorFactorVector(0, self.belief.mean, prior))
+            values.insert(0, self.belief.mean)
+            times.insert((0, self.time_s))
+        if time_s - self.time_s > NODE_SPACING_S:
+            key, transition = self._nodes[-1][0], self.transition(self.time_s, time_s)
+            graph.add(_between(key, transition))
+            values.insert(key + 1, transition.state(self.belief.mean)[0])
+            times.insert((key + 1, time_s))
+            self.time_s = time_s
+            self._nodes.append((key + 1, time_s))
+            while self._nodes[0][1] < time_s - 0.9 * LAG_S:
+                self._nodes.popleft()
+        if factor:
+            key, node_s = min(self._nodes, key=lambda node: abs(node[1] - time_s))
+            graph.add(_unary(key, self.transition(node_s, time_s), factor, self.belief.mean))
         self._smoother.update(graph, values, times)
-
-    def _solution(self) -> Gaussian:
         key = self._nodes[-1][0]
         belief = Gaussian(self._smoother.calculateEstimate().atVector(key), self._smoother.marginalCovariance(key))
         if not (np.isfinite(belief.mean).all() and is_covariance(belief.covariance)):
@@ -115,22 +88,22 @@ class PoseGraph:
         return belief
 
 
-def _motion_factor(key: int, leg: Leg) -> gtsam.CustomFactor:
+def _between(key: int, transition: Transition) -> gtsam.CustomFactor:
     def error(_: gtsam.CustomFactor, values: gtsam.Values, jacobians: list[np.ndarray] | None) -> np.ndarray:
-        expected, jacobian = leg.state(values.atVector(key))
+        expected, jacobian = transition.state(values.atVector(key))
         if jacobians is not None:
-            jacobians[0], jacobians[1] = jacobian, -np.eye(state.SIZE)
+            jacobians[0], jacobians[1] = jacobian, -np.eye(SIZE)
         return expected - values.atVector(key + 1)
 
-    return gtsam.CustomFactor(gtsam.noiseModel.Diagonal.Sigmas(leg.state_sigmas(), False), [key, key + 1], error)
+    return gtsam.CustomFactor(gtsam.noiseModel.Diagonal.Sigmas(transition.state_sigmas(), False), [key, key + 1], error)
 
 
-def _factor(key: int, leg: Leg, reading: Reading, guess: np.ndarray) -> gtsam.CustomFactor:
+def _unary(key: int, transition: Transition, factor: Factor, guess: np.ndarray) -> gtsam.CustomFactor:
     def error(_: gtsam.CustomFactor, values: gtsam.Values, jacobians: list[np.ndarray] | None) -> np.ndarray:
-        residual, jacobian = reading.residual(leg, values.atVector(key))[:2]
+        residual, jacobian = factor.residual(transition, values.atVector(key))[:2]
         if jacobians is not None:
             jacobians[0] = jacobian
         return residual
 
-    noise = gtsam.noiseModel.Gaussian.Covariance(reading.residual(leg, guess)[2], False)
+    noise = gtsam.noiseModel.Gaussian.Covariance(factor.residual(transition, guess)[2], False)
     return gtsam.CustomFactor(noise, [key], error)

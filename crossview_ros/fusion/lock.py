@@ -1,159 +1,198 @@
-"""When matches may steer the pose, and when they must stop.
+"""The lock test: a sequential probability ratio test of "the robot is here" against "the views show another place".
 
-The `free` track never sees a match. A lock forks it once the summed evidence has one winner, and dropping the lock
-returns to it, so a wrong lock leaves no trace.
+Before a lock, a histogram filter sums the views over every pose that the robot may have. After it, the same log-odds
+go on from the locked pose. All odds are natural logarithms.
 """
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from crossview_ros.fusion import state
-from crossview_ros.fusion.evidence import Evidence, tempered, weigh
-from crossview_ros.fusion.gaussian import Gaussian, spread
-from crossview_ros.fusion.motion import Waypoint
-from crossview_ros.fusion.track import GATE, Track
-from crossview_ros.geometry.poses import Pose2
+from crossview_ros.fusion.gaussian import Gaussian, isotropic
+from crossview_ros.geometry.grid import Grid
+from crossview_ros.geometry.poses import Pose2, wrap_rad
+from crossview_ros.ground.motion import Placement
 from crossview_ros.matching.interface import RADII_M, RADIUS_SIGMAS, YAW_RANGES_DEG, Match, PoseScores, SearchWindow
+from crossview_ros.matching.resampling import resample
+from crossview_ros.settings.fusion import FusionSettings
 
+CELL_M, YAW_STEP_RAD = 0.4, math.radians(2)
+MAX_CELLS = 80  # across; wider windows get coarser cells
+MEMORY_M = 60.0
 VIEW_M = 10.0  # mosaics this far apart have rival peaks of their own
-LASTING = 2.0  # the true peak's small errors last this much further. Our graph models that; an outside filter does not
 MAX_WEIGHT = 0.6  # the first view after a gap overlaps those that follow it
-FRUITLESS_M = 60.0
+MIN_VIEWS = 1.7
+OUTLIER_SHARE = 0.05  # of views, whose peak is not the robot's place
+LEVEL_LIMITS = (-1.5, 0.5)
+MAX_LOG_ODDS = 15.0
+SHARP = 1.1, math.radians(5)  # the sigmas of a single place: along its minor axis, and in yaw
 
-# Margins, credit and support are natural logarithms of odds.
-DISCORD_COST = 2.0
-WINNING_MARGIN = (3.0, 9.0)
-HOPELESS_MARGIN = -4.0
-MAX_CREDIT = 15.0
-MAX_SUPPORT = 1.5
-USUAL_SHORTFALL = 3.0  # of the true pose, from a view's own peak
-WINNING_VIEWS = 1.7
-WINNING_SIGMA_M = 1.1
-HOLDING_SIGMA_M = 1.6
-WINNING_SIGMA_RAD = math.radians(5)
-
-TOLERANCE = spread(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
-NEARBY = spread(1.5, math.radians(3))  # where a lock that has slipped would be
-DOUBTED = spread(3.5, math.radians(5))
+TOLERANCE = isotropic(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
+NEARBY = isotropic(1.5, math.radians(3))  # where a lock that has slipped would be
+SEARCHED = isotropic(3.5, math.radians(3))  # the least that is searched without a lock, or with one in doubt
+FAR, FAR_SHARE = isotropic(6.0), 0.1  # the tail of that prior, for a receiver that is far past its claim
 
 
-class Lock:
-    def __init__(self, imagery_sigma_m: float) -> None:
-        self.track: Track | None = None
-        self.matched: Waypoint | None = None  # where a match last bore the track out
-        self.risk = np.zeros((3, 3))  # to add to the track's covariance, in case it is wrong
-        self._imagery_sigma_m = imagery_sigma_m
-        self._evidence = Evidence()
-        self._previous: Waypoint | None = None
-        self._searched_m = 0.0
-        self._credit = 0.0  # what the track has earned since it won
-        self._support = 0.0  # and from its recent views
+class Posterior(NamedTuple):
+    log_ratio: float  # that the robot is somewhere under the prior, against imagery that shows another place
+    pose: Gaussian  # rival peaks widen it
+
+
+def tempered(match: Match) -> PoseScores:
+    """A view's scores, normalised to a mean likelihood of 1, as their offset varies with the terrain.
+
+    A little of the offset is put back from the matcher's own probability. No single view can settle the test.
+    """
+    scores, imaged = match.scores.log_ratio, True if match.scores.imaged is None else match.scores.imaged
+    ratio = np.exp(scores - scores.max())
+    ratio /= ratio.mean(where=imaged) + 1e-30
+    odds = (match.probability + 1e-9) / (1 - match.probability + 1e-9)
+    level = float(np.clip(math.log(odds) / 4, *LEVEL_LIMITS))
+    return replace(match.scores, log_ratio=np.log((1 - OUTLIER_SHARE) * ratio + OUTLIER_SHARE) * imaged + level)
+
+
+def posterior(scores: PoseScores, prior: Gaussian, far_share: float = 0.0) -> Posterior:
+    """Bayes' rule on the lattice. The prior's position and yaw are taken as independent."""
+    grid = scores.grid
+    east, north = np.meshgrid(grid.xs - prior.mean[0], grid.ys - prior.mean[1])
+    xy, yaws = np.stack([east.ravel(), north.ravel()]), wrap_rad(scores.yaws_rad - prior.mean[2])
+    cell = isotropic(grid.m_per_px / math.sqrt(12), YAW_STEP_RAD / math.sqrt(12))
+    covariance = prior.covariance + 3 * cell  # a prior narrower than a cell would fall between them
+    over_xy = sum(
+        share * np.exp(-0.5 * (xy * (np.linalg.inv(part) @ xy)).sum(0)) / math.sqrt(np.linalg.det(part))
+        for share, part in ((1 - far_share, covariance[:2, :2]), (far_share, (covariance + FAR)[:2, :2]))
+    )
+    over_yaw = np.exp(-0.5 * yaws**2 / covariance[2, 2])
+    peak = float(scores.log_ratio.max())
+    mass = np.exp(scores.log_ratio.reshape(len(yaws), -1) - peak) * np.outer(over_yaw, over_xy) + 1e-300
+    log_ratio = peak + math.log(mass.sum() / (np.sum(over_xy) * over_yaw.sum() + 1e-300))
+    mass /= mass.sum()
+    by_xy, by_yaw = mass.sum(0), mass.sum(1)
+    mode_rad = yaws[by_yaw.argmax()]
+    yaws = wrap_rad(yaws - mode_rad) + mode_rad
+    mean = np.append(xy @ by_xy, yaws @ by_yaw)
+    xy, yaws = xy - mean[:2, None], yaws - mean[2]
+    cross = xy @ (yaws @ mass)
+    covariance = np.block([[xy * by_xy @ xy.T, cross[:, None]], [cross, yaws**2 @ by_yaw]])
+    return Posterior(log_ratio, Gaussian(prior.mean + mean, covariance + cell))
+
+
+def measurement(match: Match, nearby: Gaussian) -> Gaussian:
+    """What one view says, free of any prior. One that would not stand alone can still refine a place that is known."""
+    if not match.accepted:
+        return posterior(match.scores, nearby).pose.divided_by(nearby)
+    window = match.query.window
+    prior = Gaussian.at(window.centre, isotropic(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
+    return Gaussian.at(match.map_T_base, match.covariance).divided_by(prior)
+
+
+class HistogramFilter:
+    """Scores summed along the drive, over every pose that the robot may now have. Rivals stay until one wins."""
+
+    def __init__(self) -> None:
+        self.total: PoseScores | None = None
+        self.views = 0.0  # how many independent views the sum is worth
+        self._attainable = 0.0  # the sum's peak, if all views had agreed
 
     @property
-    def doubted(self) -> bool:
-        return self._support < 0
+    def inconsistency(self) -> float:
+        """How far the best pose falls short of each view's own. Wrong imagery's peaks do not move with the robot."""
+        return max(self._attainable - float(self.total.log_ratio.max()), 0.0) if self.total else 0.0
+
+    def add(self, scores: PoseScores, window: SearchWindow, motion: Pose2, weight: float) -> PoseScores:
+        """Carry the sum along by `motion` and add a view. Gives the view on the sum's lattice."""
+        any_heading = window.yaw_range_rad > math.pi / 2  # so many headings leave time only for coarse cells
+        cell_m = max(CELL_M * (1 + any_heading), 2 * window.radius_m / MAX_CELLS)
+        grid = Grid.around(window.centre.x, window.centre.y, cell_m, math.ceil(2 * window.radius_m / cell_m))
+        # The lattice turns with the robot, so that the sum is never blurred across headings.
+        turned_rad = self.total.yaws_rad[0] + motion.yaw_rad if self.total else window.centre.yaw_rad
+        middle, reach = (
+            round(rad / YAW_STEP_RAD) for rad in (wrap_rad(window.centre.yaw_rad - turned_rad), window.yaw_range_rad)
+        )
+        yaws_rad = (turned_rad + (middle + np.arange(-reach, reach + 1)) * YAW_STEP_RAD)[
+            : round(math.tau / YAW_STEP_RAD)
+        ]
+        view = resample(scores, yaws_rad, grid)
+        total, kept = np.float32(weight) * view, math.exp(-math.hypot(motion.x, motion.y) / MEMORY_M)
+        if self.total:
+            total += np.float32(kept) * resample(self.total, yaws_rad, grid, motion)
+        self.total, self.views = PoseScores(total, yaws_rad, grid), kept * self.views + weight
+        self._attainable = kept * self._attainable + weight * float(view.max())
+        return PoseScores(view, yaws_rad, grid)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """The one place that the views so far point to."""
+
+    log_odds: float
+    pose: Gaussian
+    measured: Gaussian  # free of the prior
+
+
+class LockTest:
+    def __init__(self, settings: FusionSettings) -> None:
+        self._settings, self._histogram = settings, HistogramFilter()
+        self._last: Placement | None = None
+        self.log_odds = 0.0  # of the lock; there is none at zero or below
+        self.searched_m = 0.0  # since a match was last believed
+        self._recent = 0.0  # the mean of the lock's last log-likelihood ratios
 
     @property
-    def fruitless(self) -> bool:
-        """Whether the search has seen enough that it should have found the place."""
-        return self._searched_m > FRUITLESS_M
+    def supported(self) -> bool:
+        return self.log_odds > 0 and self._recent >= 0
 
-    def window(self, free: Track, waypoint: Waypoint) -> SearchWindow:
-        prior = self._prior(free, waypoint)
+    def prior(self, pose: Gaussian) -> Gaussian:
+        """Where to look, given the lock's pose or else the one from GNSS."""
+        if self.log_odds > 0:
+            return pose.widened(NEARBY if self.supported else SEARCHED)
+        return pose.widened(SEARCHED if pose.axes_m[0] < math.sqrt(SEARCHED[0, 0]) / 2 else TOLERANCE)
+
+    def window(self, pose: Gaussian) -> SearchWindow:
+        """Three sigma of the prior, and of its tail once that has not been enough."""
+        prior = self.prior(pose).widened(FAR * (self.searched_m > VIEW_M and not self.supported))
         radius_m = _round_up(RADIUS_SIGMAS * prior.axes_m[1], RADII_M)
-        yaw_range_deg = _round_up(RADIUS_SIGMAS * math.degrees(prior.yaw_sigma_rad), YAW_RANGES_DEG)
+        yaw_range_deg = _round_up(RADIUS_SIGMAS * math.degrees(prior.sigmas[2]), YAW_RANGES_DEG)
         return SearchWindow(prior.pose, radius_m, math.radians(yaw_range_deg))
 
-    def add(self, free: Track, waypoint: Waypoint, match: Match) -> Gaussian | None:
-        """What the match adds to those before it, if it was believed."""
-        previous, self._previous = self._previous or waypoint, waypoint
-        weight = min(max(previous.new_ground_m(waypoint) / VIEW_M, 1e-3), MAX_WEIGHT)
-        self._searched_m += weight * VIEW_M
-        motion = self._metric(previous.motion_to(waypoint), self.track or free)
-        total, view = self._evidence.add(tempered(match), match.query.window, motion, weight)
-        trusted = self.track is not None and not self.doubted
-        if self.track:
-            self._judge(view, self.track.pose_at(waypoint), free.pose_at(waypoint), weight)
-        prior = self._prior(free, waypoint)
-        verdict = weigh(total, prior)
-        margin = verdict.log_ratio - DISCORD_COST * self._evidence.discord
-        if margin < HOPELESS_MARGIN or (trusted and (self.doubted or self.track is None)):
-            self._evidence = Evidence()  # or a misleading stretch would outvote the good one after it
-        elif self._wins(verdict.posterior, margin, waypoint):
-            return self._take(free, waypoint, verdict.posterior.without(prior, barely=0.95), margin)
-        return self._follow(waypoint, match, weight)
+    def weight(self, placement: Placement) -> float:
+        """The share of an independent view that one from here would be."""
+        new_ground_m = self._last.sample.to(placement.sample).new_ground_m if self._last else 0.0
+        return min(max(new_ground_m / VIEW_M, 1e-3), MAX_WEIGHT)
 
-    def _prior(self, free: Track, waypoint: Waypoint) -> Gaussian:
-        """Where to look: around the lock, further when it is in doubt, or else wherever GNSS allows."""
-        if self.track is None:
-            return free.pose_at(waypoint).widened(TOLERANCE)
-        return self.track.pose_at(waypoint).widened(DOUBTED + self.risk if self.doubted else NEARBY)
-
-    def _judge(self, view: PoseScores, pose: Gaussian, otherwise: Gaussian, weight: float) -> None:
-        log_ratio = weigh(view, pose.widened(TOLERANCE)).log_ratio
-        shortfall = float(view.log_ratio.max()) - log_ratio
-        self._credit = min(self._credit + weight * (log_ratio - shortfall / 2), MAX_CREDIT)
-        # The skirt of a tall peak elsewhere is no support.
-        support = log_ratio - max(shortfall - USUAL_SHORTFALL, 0.0)
-        self._support = min(self._support + weight * (support - self._support), MAX_SUPPORT)
-        if self._credit < 0:
-            self.track, self.matched = None, None
-        offset = pose.offset_from(otherwise)
-        self.risk = np.outer(offset, offset) * (math.exp(-self._credit / 3) if self.track and self.doubted else 0)
-
-    def _wins(self, best: Gaussian, margin: float, waypoint: Waypoint) -> bool:
-        """One sharp direction is enough: on a straight road the other stays with GNSS."""
-        sharp = best.axes_m[0] < WINNING_SIGMA_M and best.yaw_sigma_rad < WINNING_SIGMA_RAD
-        # A long search has had many tries at a coincidence, and hints that the imagery is wrong.
-        bar = np.interp(self._searched_m, (0, 2 * FRUITLESS_M), WINNING_MARGIN)
-        if not (sharp and margin > bar and self._evidence.views > WINNING_VIEWS):
-            return False
-        if self.track is None or not self._holds(waypoint):
-            return True
-        return margin > self._credit and best.widened(TOLERANCE).disagreement(self.track.pose_at(waypoint)) > GATE / 2
-
-    def _holds(self, waypoint: Waypoint) -> bool:
-        """A track that has coasted far can no longer tell the true peak from its neighbours, and must win again."""
-        return self.track is not None and self.track.pose_at(waypoint).axes_m[0] < HOLDING_SIGMA_M
-
-    def _take(self, free: Track, waypoint: Waypoint, measured: Gaussian, margin: float) -> Gaussian | None:
-        track = free.fork()
-        if not track.graph.heading_known:
-            track.turn_to(waypoint, measured.mean[2], state.LOST_HEADING_RAD / 2)
-        if not track.add_match(waypoint, measured, 1.0, self._imagery_sigma_m):
+    def add(self, match: Match, placement: Placement, pose: Gaussian) -> Candidate | None:
+        """`pose` is the lock's, or else the one from GNSS."""
+        weight, last, self._last = self.weight(placement), self._last or placement, placement
+        self.searched_m += weight * VIEW_M
+        histogram = self._histogram = self._histogram if last.segment == placement.segment else HistogramFilter()
+        view = histogram.add(tempered(match), match.query.window, last.sample.to(placement.sample).pose, weight)
+        was_supported = self.supported
+        if self.log_odds > 0:
+            log_ratio = posterior(view, pose.widened(TOLERANCE)).log_ratio
+            shortfall = float(view.log_ratio.max()) - log_ratio
+            self.log_odds = min(self.log_odds + weight * (log_ratio - shortfall / 2), MAX_LOG_ODDS)
+            self._recent = min(self._recent + weight * (log_ratio - max(shortfall - 3, 0) - self._recent), 1.5)
+        assert histogram.total
+        prior = self.prior(pose)
+        best = posterior(histogram.total, prior, FAR_SHARE)
+        log_odds = best.log_ratio - self._settings.lock_inconsistency_weight * histogram.inconsistency
+        if log_odds < -4 or was_supported > self.supported:
+            self._histogram = HistogramFilter()  # or a misleading stretch would outvote the good one after it
             return None
-        self.track, self.matched, self.risk = track, waypoint, np.zeros((3, 3))
-        self._credit, self._support = min(margin, MAX_CREDIT), MAX_SUPPORT
-        return Gaussian(measured.mean, LASTING * measured.covariance)
+        # One sharp direction is enough: on a straight road the other stays with GNSS.
+        if best.pose.axes_m[0] > SHARP[0] or best.pose.sigmas[2] > SHARP[1] or histogram.views < MIN_VIEWS:
+            return None
+        tries = 1 + self.searched_m / VIEW_M  # a long search has had many chances of a coincidence
+        prior = prior.widened(FAR * (best.pose.separation(prior) > RADIUS_SIGMAS**2))
+        return Candidate(log_odds - math.log(tries), best.pose, best.pose.divided_by(prior, max_shrinkage=0.95))
 
-    def _follow(self, waypoint: Waypoint, match: Match, weight: float) -> Gaussian | None:
-        if self.track is None or self.doubted or not self._holds(waypoint):
-            return None
-        measured = _measurement(match, self.track.pose_at(waypoint).widened(NEARBY))
-        if measured.sharpest_m > RADII_M[0]:
-            return None
-        if not self.track.add_match(waypoint, measured, weight, self._imagery_sigma_m):
-            return None
-        self.matched, self._searched_m = waypoint, 0.0
-        return Gaussian(measured.mean, LASTING * measured.covariance / weight)
-
-    @staticmethod
-    def _metric(motion: Pose2, track: Track) -> Pose2:
-        scale, turn_scale = track.graph.belief.mean[[state.SCALE, state.TURN_SCALE]]
-        return Pose2(scale * motion.x, scale * motion.y, turn_scale * motion.yaw_rad)
+    def accept(self, candidate: Candidate) -> None:
+        self.log_odds, self._recent = min(candidate.log_odds + 1, MAX_LOG_ODDS), 1.5
 
 
 def _round_up(value: float, sizes: tuple[float, ...]) -> float:
     return next((size for size in sizes if size >= value), sizes[-1])
-
-
-def _measurement(match: Match, nearby: Gaussian) -> Gaussian:
-    """What one view says, free of any prior. One that would not stand alone can still refine a place that is known."""
-    if not match.accepted:
-        return weigh(match.scores, nearby).posterior.without(nearby)
-    window = match.query.window
-    prior = Gaussian.at(window.centre, spread(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
-    return Gaussian.at(match.map_T_base, match.covariance).without(prior)

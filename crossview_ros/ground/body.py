@@ -7,16 +7,16 @@ import math
 import cv2
 import numpy as np
 
-from crossview_ros.ground.attempts import Attempt
 from crossview_ros.ground.sampling import shrink
 from crossview_ros.ground.tracking import Tracker
+from crossview_ros.ground.visual_odometry import MotionHypothesis
 
 CELL_PX = 4
 MIN_TRAVEL = 0.08  # camera heights; any less, and the ground hardly moves either
 MIN_SAMPLES = 8
 MEMORY = 40  # samples
 LATER_EVERY = 4  # frames; once known, the body is only checked now and then
-MIN_NEARNESS = 0.17  # what keeps its place further out is traffic
+MIN_INVERSE_DEPTH = 0.17  # what keeps its place further out is traffic
 STILL_RATIO, STILL_MARGIN = 1.3, 4.0  # how much worse the ground's motion explains a cell than no motion does
 GROUND_RATIO, GROUND_MARGIN = 1.5, 1.0
 MAX_MISMATCH = 30  # grey levels; one bright passer-by must not outvote the other frames
@@ -41,14 +41,14 @@ class BodyFinder:
         self._found = self._body = np.zeros(self._rays.shape[:2], bool)
         self.mask: np.ndarray | None = None  # at the working size, 0 on the body; a new array whenever it changes
 
-    def add(self, attempt: Attempt, base_T_optical: np.ndarray) -> None:
-        if attempt.travel < MIN_TRAVEL:
+    def add(self, hypothesis: MotionHypothesis, base_T_optical: np.ndarray) -> None:
+        if hypothesis.travel < MIN_TRAVEL:
             return
         self._frames += 1
         if self._frames > 2 * MIN_SAMPLES and self._frames % LATER_EVERY:
             return
-        before, after = attempt.before.smooth, attempt.after.smooth
-        warped, known = self._tracker.warp(before, after, attempt.expected_rays)
+        before, after = hypothesis.before.smooth, hypothesis.after.smooth
+        warped, known = self._tracker.warp(before, after, hypothesis.expected_rays)
         ratio = np.median((after[::8, ::8] + 1.0) / (before[::8, ::8] + 1.0))
         self._sums *= 1 - 1 / MEMORY
         weight = _cells(known.view(np.uint8)) > 0
@@ -60,16 +60,18 @@ class BodyFinder:
 
     def _decide(self, rays: np.ndarray) -> None:
         weight, if_still, if_ground = (cv2.blur(total, (3, 3)) for total in self._sums)
-        nearness, sure = -rays[..., 2], weight > MIN_SAMPLES / 2
-        still = sure & (nearness > MIN_NEARNESS) & (if_ground > STILL_RATIO * if_still + STILL_MARGIN * weight)
+        inverse_depth, sure = -rays[..., 2], weight > MIN_SAMPLES / 2
+        still = (
+            sure & (inverse_depth > MIN_INVERSE_DEPTH) & (if_ground > STILL_RATIO * if_still + STILL_MARGIN * weight)
+        )
         still = cv2.morphologyEx(still.view(np.uint8), cv2.MORPH_OPEN, np.ones((1, 3))).view(bool)
         ground = sure & (if_still > GROUND_RATIO * if_ground + GROUND_MARGIN * weight)
 
         bearings = (np.arctan2(rays[..., 1], rays[..., 0]) / math.tau % 1 * BEARINGS).astype(int) % BEARINGS
         outline = np.full(BEARINGS, 2.0)  # nearer than anything can be
-        np.minimum.at(outline, bearings[still], nearness[still])
+        np.minimum.at(outline, bearings[still], inverse_depth[still])
         outline = cv2.morphologyEx(np.tile(outline, (1, 3)), cv2.MORPH_OPEN, np.ones((1, OUTLINE_GAP)))[0, BEARINGS:]
-        self._found = (self._found | (nearness >= outline[bearings])) & ~ground
+        self._found = (self._found | (inverse_depth >= outline[bearings])) & ~ground
         whole = cv2.morphologyEx(self._found.view(np.uint8), cv2.MORPH_CLOSE, np.ones((7, 7)))
         body = cv2.dilate(whole, np.ones((5, 5))) > 0
         if np.mean(body != self._body) > (FIRST_CHANGE if self.mask is None else MIN_CHANGE):

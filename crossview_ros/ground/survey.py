@@ -13,14 +13,15 @@ import cv2
 import numpy as np
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.mounts import mount, mount_angles
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.ground.eye import Eye, standing
+from crossview_ros.ground.egomotion import TiltFilter
+from crossview_ros.ground.movable import default_prior
+from crossview_ros.ground.observer import CameraFrontEnd, standing
 from crossview_ros.ground.projection import checked_rgb
-from crossview_ros.ground.tilt import TiltFilter
-from crossview_ros.ground.tracking import Tracker
-from crossview_ros.ground.traffic import TrafficCounter
-from crossview_ros.ground.visual_odometry import VisualOdometry
+from crossview_ros.ground.tracking import CELL_PX, Tracker
+from crossview_ros.ground.visual_odometry import FAR, MotionHypothesis, VisualOdometry
 from crossview_ros.measurements import Frame
 
 SHORTEST_PERIOD_NS, STANDING_PERIOD_NS = 90_000_000, 2_000_000_000
@@ -30,6 +31,11 @@ PILOT_FRAMES = 12
 PILOT_PITCHES_DEG = (0, 8, -8, 16, -16, 28)
 PILOT_SIGMA_RAD = math.radians(6)
 PILOT_HEIGHTS_M = (0.3, 3.0)
+
+SHARP_PX2 = 0.25  # a vaguer track that fits nothing is more likely lost than moving
+SUNKEN_SHARE = 0.5
+PRIOR_FRAMES = 200  # a short drive mostly keeps the default: parked cars are movable too, and never seen to move
+MAX_RATE = 0.25  # dropout hides more than half of what has a higher prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,25 +70,34 @@ def survey(pairs: Iterable[tuple[Frame, Pose2 | None]]) -> Survey:
     if not shots:
         return Survey(frames, 0, dict(problems))
     base_T_optical = _rough_mount(shots)
-    eye = Eye(replace(shots[0].frame, base_T_optical=base_T_optical))
-    traffic = TrafficCounter(eye.camera)
-    used, guess, tracked, moving = None, None, 0, 0
+    front_end = CameraFrontEnd(replace(shots[0].frame, base_T_optical=base_T_optical))
+    traffic = _TrafficCounter(front_end.camera)
+    used, guess, tracked, moving, ratios = None, None, 0, 0, []
     for shot in shots:
-        rolled = shot.rolled(used)
-        seen = eye.look(replace(shot.frame, base_T_optical=base_T_optical), rolled, rolled or guess)
+        rolled, frame = shot.rolled(used), replace(shot.frame, base_T_optical=base_T_optical)
+        seen = front_end.observe(frame, rolled or guess, stands=bool(rolled and standing(rolled)))
         if seen.problem:
             problems[seen.problem] += 1
             continue
         used = shot
-        if seen.step and (attempt := eye.odometry.attempt):
-            guess, tracked, moving = seen.step.motion, tracked + 1, moving + attempt.moving
-            traffic.add(attempt)
+        if seen.step and (hypothesis := front_end.odometry.hypothesis):
+            guess, tracked, moving = seen.step.motion, tracked + 1, moving + hypothesis.moving
+            ratios += _height_ratios(rolled, seen.step.motion, hypothesis)
+            traffic.add(hypothesis)
     if moving < MIN_STEPS:
         return Survey(frames, tracked, dict(problems))
-    found = eye.tilt.settled(eye.calibration.corrected(base_T_optical))
+    found = front_end.tilt.settled(base_T_optical)
+    found[2, 3] *= np.median(ratios or [1.0])
     roll_rad, pitch_rad, _ = mount_angles(found)
-    height_m = float(found[2, 3]) if eye.calibration.sure else None
-    return Survey(frames, tracked, dict(problems), height_m, pitch_rad, roll_rad, eye.priors.mask, traffic.prior(found))
+    height_m, mask = float(found[2, 3]) if len(ratios) >= MIN_STEPS else None, front_end.priors.mask
+    return Survey(frames, tracked, dict(problems), height_m, pitch_rad, roll_rad, mask, traffic.prior(found))
+
+
+def _height_ratios(rolled: Pose2 | None, seen: Pose2, hypothesis: MotionHypothesis) -> list[float]:
+    """The true height over the assumed one, if this step shows it."""
+    return (
+        [math.hypot(*rolled.xy) / math.hypot(*seen.xy)] if rolled and not standing(rolled) and hypothesis.moving else []
+    )
 
 
 def _collect(pairs: Iterable[tuple[Frame, Pose2 | None]], problems: Counter[str]) -> list[_Shot]:
@@ -130,10 +145,37 @@ def _pilot(shots: list[_Shot], tracker: Tracker, base_T_optical: np.ndarray) -> 
     score, ratios, guess = 0.0, [], None
     for before, shot in zip([None, *shots], shots, strict=False):
         step = odometry.add(shot.frame.stamp_ns, shot.grey, base_T_optical, guess)
-        if step and odometry.attempt:
-            score, guess = score + odometry.attempt.fit.score, step.motion
-            if (rolled := shot.rolled(before)) and not standing(rolled) and odometry.attempt.moving:
-                ratios.append(math.hypot(*rolled.xy) / math.hypot(*step.motion.xy))
+        if step and odometry.hypothesis:
+            score, guess = score + odometry.hypothesis.fit.score, step.motion
+            ratios += _height_ratios(shot.rolled(before), step.motion, odometry.hypothesis)
     found = tilt.settled(base_T_optical)
     found[2, 3] = max(found[2, 3] * np.median(ratios or [1.0]), PILOT_HEIGHTS_M[0] / 3)
     return score, found
+
+
+class _TrafficCounter:
+    """Counts where in a camera's image things move by themselves."""
+
+    def __init__(self, camera: Camera) -> None:
+        """`camera` is at the tracker's working size."""
+        self._cells = camera.resized(camera.width // CELL_PX, camera.height // CELL_PX)
+        self._camera = camera
+        self._counts = np.zeros((self._cells.height, self._cells.width), np.float32)
+        self._frames = 0
+
+    def add(self, hypothesis: MotionHypothesis) -> None:
+        """Crossing traffic fits no still world. Traffic that goes the robot's way seems to lie under the road."""
+        fit, tracks = hypothesis.fit, hypothesis.tracks
+        sunken = (fit.inverse_depth > FAR) & (fit.offsets < -SUNKEN_SHARE * fit.inverse_depth)
+        moving = (tracks.area_px2 < SHARP_PX2) & ((fit.still < 0.5) | (sunken & hypothesis.moving))
+        u, v = (tracks.uv[moving] // CELL_PX).astype(int).T
+        self._counts[v, u] += 1
+        self._frames += 1
+
+    def prior(self, base_T_optical: np.ndarray) -> np.ndarray:
+        """A grey image in which 255 is always."""
+        rays = np.nan_to_num(self._cells.rays(self._cells.pixels())) @ base_T_optical[:3, :3].T
+        expected = PRIOR_FRAMES * default_prior(rays, float(base_T_optical[2, 3]))
+        rate = (cv2.GaussianBlur(self._counts, (0, 0), 1.0) + expected) / (self._frames + PRIOR_FRAMES)
+        full = cv2.resize(np.minimum(rate, MAX_RATE), (self._camera.width, self._camera.height))
+        return np.round(full * 255).astype(np.uint8)

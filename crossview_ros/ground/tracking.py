@@ -1,4 +1,4 @@
-"""Follows points between two images of any lens.
+"""Follows points between two images of any lens, and tells images that have none to follow.
 
 Ground near the camera stretches too much between frames for a tracker that only shifts patches. So the earlier image
 is first warped by the expected motion, and only what that leaves over is tracked.
@@ -27,9 +27,15 @@ MIN_TEXTURE = 0.15  # mean square gradient in the weakest direction, in grey lev
 FLOOR_PX = 0.1  # interpolation and compression leave this much, however sharp a corner is
 LOOSEST_PX = 4.0
 
+DARK_BELOW = 20  # grey levels; even the brightest parts of a dark image stay under it
+SATURATED_ABOVE = 248
+MIN_EDGE = 2.5  # grey levels, after shrinking has averaged sensor noise away
+NOISE_SHARE = 0.3  # of the difference between neighbouring pixels: more than shrinking leaves of any noise
+MIN_DETAIL_SHARE = 0.01
+
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class WorkingImage:
     """A frame at the working size, and the points in it that are worth following."""
 
     grey: np.ndarray
@@ -78,7 +84,7 @@ class Tracker:
             grey = cv2.resize(grey, (grey.shape[1] // 2, grey.shape[0] // 2))
         return cv2.resize(grey, self._size)
 
-    def picture(self, grey: np.ndarray, down: np.ndarray) -> Picture:
+    def picture(self, grey: np.ndarray, down: np.ndarray) -> WorkingImage:
         """Take the best point of each cell, so that faint asphalt counts beside bright foliage."""
         smooth = cv2.GaussianBlur(grey, (5, 5), BLUR_PX)
         dx, dy = (cv2.Sobel(smooth, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1)))
@@ -99,7 +105,7 @@ class Tracker:
         order = (np.arange(len(uv)) * 0.618034) % 1 - 0.5 * (rays @ down > 0.05)
         kept = np.sort(np.argsort(order)[:MAX_POINTS])
         texture = np.stack([xx[v, u], xy[v, u], xy[v, u], yy[v, u]], axis=-1).reshape(-1, 2, 2)
-        return Picture(grey, smooth, uv[kept], rays[kept], texture[kept].astype(float))
+        return WorkingImage(grey, smooth, uv[kept], rays[kept], texture[kept].astype(float))
 
     def warp(
         self, before: np.ndarray, after: np.ndarray, expect: Callable[[np.ndarray], np.ndarray]
@@ -114,7 +120,13 @@ class Tracker:
         ratios = ((new + 1.0) / (old + 1.0))[np.maximum(old, new) < 250]
         return cv2.convertScaleAbs(warped, alpha=float(np.median(ratios)) if ratios.size else 1.0), known
 
-    def track(self, before: Picture, after: Picture, expect: Callable[[np.ndarray], np.ndarray]) -> Tracks | None:
+    def track(
+        self,
+        before: WorkingImage,
+        after: WorkingImage,
+        expect: Callable[[np.ndarray], np.ndarray],
+        levels: int = PYRAMID_LEVELS,
+    ) -> Tracks | None:
         """`expect` takes rays of the later frame to where they should have been in the earlier one."""
         warped, known = self.warp(before.grey, after.grey, expect)
         chosen = np.flatnonzero(known[after.uv[:, 1].astype(int), after.uv[:, 0].astype(int)])
@@ -126,7 +138,7 @@ class Tracker:
             after.uv[chosen].astype(np.float32),
             None,
             winSize=(WINDOW_PX, WINDOW_PX),
-            maxLevel=PYRAMID_LEVELS,
+            maxLevel=levels,
             criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.02),
             minEigThreshold=1e-5,
         )
@@ -151,6 +163,23 @@ class Tracker:
     def _between_nodes(self, values: np.ndarray) -> np.ndarray:
         full = cv2.resize(values, None, fx=MAP_STEP_PX, fy=MAP_STEP_PX, interpolation=cv2.INTER_LINEAR)
         return full[MAP_STEP_PX : MAP_STEP_PX + self._size[1], MAP_STEP_PX : MAP_STEP_PX + self._size[0]]
+
+
+def image_problem(grey: np.ndarray, usable: np.ndarray) -> str:
+    """Why this image is useless, or nothing. `usable` is 255 where the camera sees the world and 0 elsewhere."""
+    covered = "the image shows no detail: the lens may be covered"
+    small, inside = shrink(grey, 4, 4), shrink(usable, 4, 4) == 255
+    if not inside.any():
+        return covered
+    darkest, brightest = np.percentile(small[inside], [5, 95])
+    if brightest < DARK_BELOW:
+        return "the image is dark"
+    if darkest > SATURATED_ABOVE:
+        return "the image is overexposed"
+    smooth = cv2.GaussianBlur(small.astype(np.float32), (0, 0), 1.0)
+    edges = np.abs(smooth - cv2.blur(smooth, (7, 7)))[inside]
+    noise = np.median(cv2.absdiff(grey[::8, 1:], grey[::8, :-1]))
+    return covered if np.mean(edges > max(MIN_EDGE, NOISE_SHARE * noise)) < MIN_DETAIL_SHARE else ""
 
 
 def _inside(mask: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MAX_RADIUS_M = 100.0
 RADIUS_SIGMAS = 3.0
 # A drive's windows come in few sizes, as a GPU captures a graph for each.
-RADII_M = (5.5, 8.0, 11.0, 16.0, 30.0)
+RADII_M = (5.5, 8.0, 11.0, 16.0, 22.0, 30.0)
 YAW_RANGES_DEG = (11.5, 19.5, 43.5, 180.0)
 
 

@@ -11,7 +11,7 @@ from crossview_ros.messages.camera_info import Calibration, fitted, in_left_fram
 from crossview_ros.messages.fields import Message
 from crossview_ros.messages.images import Decoder, image_size, reduction
 from crossview_ros.messages.mounting import Mounting
-from crossview_ros.messages.problems import Problems
+from crossview_ros.problems import Problems
 from crossview_ros.settings.robot import RobotSettings
 
 

@@ -13,6 +13,7 @@ from crossview_ros.messages.fields import Message, stamp_ns, usable_covariance
 NO_FIX_SIGMA_M = 1000.0  # receivers without a fix repeat their last position with an accuracy of kilometres
 UNKNOWN_COVARIANCE = 0
 STATUS_UNSET = -2  # the default since Jazzy
+STATUS_SBAS = 1
 
 
 def read_fix(message: Message) -> Fix:
@@ -33,4 +34,5 @@ def read_fix(message: Message) -> Fix:
         longitude - 360 if longitude > 180 else longitude,
         usable_covariance(covariance) if known else None,
         altitude_m=float(message.altitude) if math.isfinite(message.altitude) else 0.0,
+        sbas=message.status.status == STATUS_SBAS,
     )

@@ -10,15 +10,15 @@ from decimal import Decimal
 
 import numpy as np
 
+from crossview_ros.clock import Clock, Rank
 from crossview_ros.errors import CrossviewError
 from crossview_ros.geometry.transforms import frame_name
 from crossview_ros.measurements import Fix, Frame, InitialPose, Odometry
 from crossview_ros.messages.camera_input import CameraInput
-from crossview_ros.messages.clocks import Clock, Rank
 from crossview_ros.messages.fields import PLANAR, Message, matrix, planar, stamp_ns, usable_covariance
 from crossview_ros.messages.fixes import read_fix
 from crossview_ros.messages.mounting import FOOTPRINT, Mounting
-from crossview_ros.messages.problems import Problems
+from crossview_ros.problems import Problems
 from crossview_ros.settings.robot import MOUNT_FIELDS, RobotSettings
 
 START_UP_NS = 10**9  # TF and camera_info may trail a topic's first messages by this much without a word
@@ -96,8 +96,7 @@ class Inputs:
 
     def fix(self, message: Message, topic: str) -> Fix | None:
         with self._reporting(topic):
-            fix = read_fix(message)
-            if not self._clock.admit(topic, Rank.FIX, fix.stamp_ns):
+            if (fix := self._clock.admit_fix(topic, read_fix(message))) is None:
                 return None
             if fix.covariance is None:
                 self._problems.report(topic, "covariance", "no usable covariance; assuming fusion.gnss_sigma_m")

@@ -14,6 +14,7 @@ from crossview_ros.messages.fields import PLANAR, Message
 
 UNOBSERVED_VARIANCE = 1e6  # tells another filter to take nothing from this axis
 OK, WARN = 0, 1
+STATUS_NO_FIX, STATUS_FIX = -1, 0
 
 
 class Outputs:
@@ -36,18 +37,28 @@ class Outputs:
         covariance = np.diag([0.0, 0.0, UNOBSERVED_VARIANCE])
         covariance[:2, :2] = estimate.covariance[:2, :2]
         latitude, longitude = frame.to_lat_lon(estimate.map_T_base.xy)
-        return self.nav_sat_fix(estimate.stamp_ns, self._base_frame, latitude, longitude, altitude_m, covariance)
+        status = STATUS_NO_FIX if estimate.health.state is State.DEAD_RECKONING else STATUS_FIX
+        return self.nav_sat_fix(
+            estimate.stamp_ns, self._base_frame, latitude, longitude, altitude_m, covariance, status
+        )
 
     def datum(self, frame: LocalFrame, stamp_ns: int) -> Message:
         return self.nav_sat_fix(stamp_ns, self._map_frame, frame.latitude, frame.longitude, 0.0, np.zeros((3, 3)))
 
     def nav_sat_fix(
-        self, stamp_ns: int, frame: str, latitude: float, longitude: float, altitude_m: float, covariance: np.ndarray
+        self,
+        stamp_ns: int,
+        frame: str,
+        latitude: float,
+        longitude: float,
+        altitude_m: float,
+        covariance: np.ndarray,
+        status: int = STATUS_FIX,
     ) -> Message:
         return self._make(
             "sensor_msgs/NavSatFix",
             header=self.header(stamp_ns, frame),
-            status=self._make("sensor_msgs/NavSatStatus", status=0, service=1),
+            status=self._make("sensor_msgs/NavSatStatus", status=status, service=1),
             latitude=float(latitude),
             longitude=float(longitude),
             altitude=float(altitude_m),
@@ -55,25 +66,30 @@ class Outputs:
             position_covariance_type=3 if covariance.any() else 0,
         )
 
-    def odometry(self, estimate: Estimate, previous: Estimate | None = None) -> Message:
-        """The twist is the motion in odom since `previous`, so that a correction never looks like speed."""
-        rate = np.zeros(3)
-        if previous and estimate.stamp_ns > previous.stamp_ns:
-            step = previous.odom_T_base.inverse() @ estimate.odom_T_base
-            along_arc = Pose2(yaw_rad=-step.yaw_rad / 2).apply(step.xy)
-            rate = np.array([*along_arc, step.yaw_rad]) * 1e9 / (estimate.stamp_ns - previous.stamp_ns)
-        return self.motion(estimate.stamp_ns, self._map_frame, estimate.map_T_base, estimate.covariance, rate)
+    def odometry(self, estimate: Estimate) -> Message:
+        """The twist is measured motion, so a correction never looks like speed."""
+        pose, twist = (estimate.map_T_base, estimate.covariance), (estimate.twist, estimate.twist_variances)
+        return self.motion(estimate.stamp_ns, self._map_frame, *pose, *twist)
 
-    def motion(self, stamp_ns: int, frame: str, pose: Pose2, covariance: np.ndarray, rate: np.ndarray) -> Message:
+    def motion(
+        self,
+        stamp_ns: int,
+        frame: str,
+        pose: Pose2,
+        covariance: np.ndarray,
+        rate: np.ndarray,
+        rate_variances: np.ndarray | float = UNOBSERVED_VARIANCE,
+    ) -> Message:
         """nav_msgs/Odometry of the base. `rate` is forward, left and yaw."""
         linear, angular = self._vector(rate[0], rate[1]), self._vector(0.0, 0.0, rate[2])
         twist = self._make("geometry_msgs/Twist", linear=linear, angular=angular)
+        rate_covariance = _in_six_axes(rate_variances * np.eye(3), UNOBSERVED_VARIANCE)
         return self._make(
             "nav_msgs/Odometry",
             header=self.header(stamp_ns, frame),
             child_frame_id=self._base_frame,
-            pose=self._with_covariance(pose, covariance, 0.0),
-            twist=self._make("geometry_msgs/TwistWithCovariance", twist=twist, covariance=np.zeros(36)),
+            pose=self._with_covariance(pose, covariance, UNOBSERVED_VARIANCE),
+            twist=self._make("geometry_msgs/TwistWithCovariance", twist=twist, covariance=rate_covariance),
         )
 
     def stamped_pose(self, stamp_ns: int, pose: Pose2) -> Message:
@@ -99,6 +115,12 @@ class Outputs:
         self, stamp_ns: int, health: Health, problems: Sequence[str] = (), values: Mapping[str, object] | None = None
     ) -> Message:
         pairs = {"state": health.state.value, "reason": health.reason, "relocks": health.relocks, **(values or {})}
+        if health.rtk_offset_m:
+            pairs |= {
+                f"rtk_offset_{axis}_m": f"{m:.2f}"
+                for axis, m in zip(("east", "north"), health.rtk_offset_m, strict=True)
+            }
+        problems = [*map(str, health.faults), *problems]
         rows = [*pairs.items(), *(("problem", problem) for problem in problems)]
         status = self._make(
             "diagnostic_msgs/DiagnosticStatus",
@@ -120,9 +142,8 @@ class Outputs:
         return self._make("geometry_msgs/PoseWithCovarianceStamped", header=self.header(value.stamp_ns), pose=pose)
 
     def _with_covariance(self, pose: Pose2, covariance: np.ndarray, other_variance: float) -> Message:
-        full = np.eye(6) * other_variance
-        full[PLANAR] = covariance
-        return self._make("geometry_msgs/PoseWithCovariance", pose=self._pose(pose), covariance=full.ravel())
+        full = _in_six_axes(covariance, other_variance)
+        return self._make("geometry_msgs/PoseWithCovariance", pose=self._pose(pose), covariance=full)
 
     def _pose(self, pose: Pose2) -> Message:
         position = self._make("geometry_msgs/Point", x=float(pose.x), y=float(pose.y), z=0.0)
@@ -135,6 +156,12 @@ class Outputs:
 
     def _rotation(self, xyzw: Sequence[float]) -> Message:
         return self._make("geometry_msgs/Quaternion", **dict(zip("xyzw", map(float, xyzw), strict=True)))
+
+
+def _in_six_axes(planar: np.ndarray, other_variance: float) -> np.ndarray:
+    full = np.eye(6) * other_variance
+    full[PLANAR] = planar
+    return full.ravel()
 
 
 def yaw_quaternion(yaw_rad: float) -> tuple[float, float, float, float]:

@@ -1,7 +1,7 @@
 """The localizer on live topics.
 
-The executor only takes cheap measurements in and sends poses out. Images, matching and imagery each have a thread,
-so map→odom keeps the odometry's pace whatever they are doing.
+The executor only takes cheap measurements in and sends poses out. Images, matching, fusion and imagery each have a
+thread, so map→odom keeps the odometry's pace whatever they are doing.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from crossview_ros.estimate import Constraint, Estimate
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.imagery.opening import open_imagery
-from crossview_ros.localizer import Localizer
+from crossview_ros.localizer import Epoch, Localizer
 from crossview_ros.matching.interface import Query
 from crossview_ros.matching.loading import load_matcher
 from crossview_ros.matching.threaded import LiveMatcher
@@ -51,7 +51,9 @@ log = logging.getLogger(__name__)
 class LiveLocalizer:
     def __init__(self, node: Node, settings: Settings) -> None:
         self._imagery = open_imagery(settings.imagery)
-        self._localizer = Localizer(settings, load_matcher(settings.model, LiveMatcher), self._imagery)
+        self._localizer = Localizer(
+            settings, load_matcher(settings.model, LiveMatcher), self._imagery, stamps_checked=True
+        )
         self._inputs = Inputs(settings.robot, [], partial(log.warning, "%s"), on_clock_jump=self._reset)
         self._outputs = Outputs(ros_message, settings.output.map_frame, settings.robot.base_frame.lstrip("/"))
 
@@ -66,7 +68,7 @@ class LiveLocalizer:
 
         self._frames, self._matching = Worker("images"), Worker("matching")
         self._mapping = Worker("imagery", background=True)
-        self._finished: deque[Callable[[], None]] = deque()
+        self._finished: deque[tuple[Epoch, Callable[[], None]]] = deque()
         self._wake = node.create_guard_condition(self._run_finished)
         self._frame: LocalFrame | None = None
         self._last: Estimate | None = None
@@ -88,9 +90,12 @@ class LiveLocalizer:
 
     def _take(self, measurement: Measurement | None) -> None:
         if isinstance(measurement, Frame):
-            self._frames.submit(partial(self._add_frame, measurement, time.monotonic()), measurement.camera_name)
+            job = partial(self._add_frame, measurement, self._localizer.epoch, time.monotonic())
+            self._frames.submit(job, measurement.camera_name)
         elif measurement:
-            self._localizer.add(measurement)
+            # Where odometry sets the pace, nothing holds it up. Else the pose waits for the fix that it answers.
+            paced = isinstance(measurement, Odometry) or not self._odometry_is_silent(measurement.stamp_ns)
+            self._localizer.add(measurement, wait=not (paced and self._last))
             self._follow_datum(measurement.stamp_ns)
             if isinstance(measurement, Fix):
                 self._note_fix(measurement)
@@ -100,29 +105,31 @@ class LiveLocalizer:
             elif self._odometry_is_silent(measurement.stamp_ns):
                 self._publish(measurement.stamp_ns)
 
-    def _add_frame(self, frame: Frame, arrival_s: float) -> None:
+    def _add_frame(self, frame: Frame, epoch: Epoch, arrival_s: float) -> None:
         """On the images' thread."""
-        if query := self._localizer.add(frame):
-            self._matching.submit(partial(self._search, query, arrival_s))
+        if query := self._localizer.add(frame, epoch):
+            self._matching.submit(partial(self._search, query, epoch, arrival_s))
         if self._odometry_is_silent(frame.stamp_ns):
-            self._on_executor(partial(self._publish, frame.stamp_ns))
+            self._on_executor(epoch, partial(self._publish, frame.stamp_ns))
 
-    def _search(self, query: Query, arrival_s: float) -> None:
+    def _search(self, query: Query, epoch: Epoch, arrival_s: float) -> None:
         """On the matching thread."""
         match = self._localizer.match(query)
         constraint = self._localizer.add_match(query, match)
         if match:
-            self._on_executor(partial(self._publish_match, constraint, arrival_s))
+            self._on_executor(epoch, partial(self._publish_match, constraint, arrival_s))
         if frame := self._frame:
             self._views.show_match(query, match, frame, self._localizer.health.state.value)
 
-    def _on_executor(self, job: Callable[[], None]) -> None:
-        self._finished.append(job)
+    def _on_executor(self, epoch: Epoch, job: Callable[[], None]) -> None:
+        self._finished.append((epoch, job))
         self._wake.trigger()
 
     def _run_finished(self) -> None:
         while self._finished:
-            self._finished.popleft()()
+            epoch, job = self._finished.popleft()
+            if epoch is self._localizer.epoch:  # a stamp from before a reset would silence the poses after it
+                job()
 
     def _odometry_is_silent(self, stamp_ns: int) -> bool:
         """By both clocks: the stamps alone would count odometry that lags, and the wall alone a slow simulation."""
@@ -137,7 +144,7 @@ class LiveLocalizer:
         self._broadcaster.send(estimate, self._wiring.expects_odometry or self._localizer.has_odometry)
         self._pose.publish(self._outputs.pose(estimate))
         if self._odometry.get_subscription_count():
-            self._odometry.publish(self._outputs.odometry(estimate, self._last))
+            self._odometry.publish(self._outputs.odometry(estimate))
         if self._fix.get_subscription_count():
             self._fix.publish(self._outputs.fix(estimate, self._frame, self._altitude_m))
         self._views.track.add(stamp_ns, estimate.map_T_base)
@@ -183,7 +190,6 @@ class LiveLocalizer:
     def _reset(self) -> None:
         self._frames.clear()
         self._matching.clear()
-        self._finished.clear()
         self._localizer.reset()
         self._views.clear()
         self._last, self._odometry_ns = None, 0

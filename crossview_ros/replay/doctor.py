@@ -5,8 +5,9 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,12 @@ from crossview_ros.ground.survey import Survey, survey
 from crossview_ros.ground.view import VIEW_GRID
 from crossview_ros.imagery.opening import open_imagery
 from crossview_ros.imagery.source import ImagerySource
-from crossview_ros.matching.interface import SearchWindow
-from crossview_ros.measurements import Frame
+from crossview_ros.matching.interface import Matcher, SearchWindow
+from crossview_ros.measurements import Frame, Measurement
 from crossview_ros.messages.inputs import Inputs
 from crossview_ros.messages.playback import Record, convert
 from crossview_ros.messages.topics import Topics
+from crossview_ros.replay.comparison import Comparison, compare_sensors
 from crossview_ros.replay.findings import Finding, Heard, Level, check_messages
 from crossview_ros.replay.recording import borne_out, check_coverage
 from crossview_ros.replay.result import Track
@@ -43,13 +45,18 @@ MIN_COURSE_M = 3.0
 COVERAGE_PROBES = 12
 
 
+@lru_cache(maxsize=1)
+def _matcher(settings: ModelSettings) -> Matcher:
+    from crossview_ros.matching.loading import load_matcher
+
+    return load_matcher(settings)
+
+
 def check_model(settings: ModelSettings) -> Iterator[Finding]:
     import torch
 
-    from crossview_ros.matching.loading import load_matcher
-
     try:
-        load_matcher(settings)
+        _matcher(settings)
     except CrossviewError as error:
         yield Finding(Level.FAULT, "weights", str(error))
         return
@@ -69,8 +76,6 @@ class Examination:
     def findings(self) -> Iterator[Finding]:
         heard = Heard.of(self.records(), self.topics, self.settings)
         yield from check_messages(heard, self.topics, self.settings)
-        for frame in heard.frames.values():
-            yield from self._camera(frame, heard)
         with ExitStack() as stack:
             imagery = None
             try:
@@ -79,11 +84,22 @@ class Examination:
                     yield self._coverage(heard, imagery)
             except CrossviewError as error:
                 yield Finding(Level.FAULT, "imagery", str(error))
+            comparison = Comparison()
+            with suppress(CrossviewError):  # the checks of the weights and the camera say what is wrong
+                comparison = compare_sensors(
+                    self._measurements(), self.settings, _matcher(self.settings.model), imagery
+                )
+            yield from comparison.findings
             for frame in heard.frames.values():
+                yield from self._camera(frame, heard, comparison.wheel_scale)
                 yield from self._draw(frame, heard, imagery)
 
-    def _camera(self, frame: Frame, heard: Heard) -> Iterator[Finding]:
-        topic, found = frame.camera_name, survey(self._with_odometry(frame.camera_name, heard))
+    def _measurements(self) -> Iterator[Measurement]:
+        inputs = Inputs(self.settings.robot, list(self.topics.cameras), lambda _: None)
+        return convert(self.records(), self.topics, inputs, self.settings.output.map_frame)
+
+    def _camera(self, frame: Frame, heard: Heard, wheel_scale: float | None) -> Iterator[Finding]:
+        topic, found = frame.camera_name, survey(self._with_odometry(frame.camera_name, heard, wheel_scale))
         for problem, count in found.problems.items():
             level = Level.FAULT if sum(found.problems.values()) > found.frames / 2 else Level.WARNING
             yield Finding(level, "images", f"{topic}: {problem} ({count} of {found.frames} images)")
@@ -102,10 +118,10 @@ class Examination:
                     Level.OK, name, f"{topic}: {what}; if the picture looks right, set ground.{name} to {given}"
                 )
 
-    def _with_odometry(self, topic: str, heard: Heard) -> Iterator[tuple[Frame, Pose2 | None]]:
+    def _with_odometry(self, topic: str, heard: Heard, scale: float | None) -> Iterator[tuple[Frame, Pose2 | None]]:
         wheels = _wheels(heard)
-        inputs = Inputs(self.settings.robot, list(self.topics.cameras), lambda _: None)
-        for frame in convert(self.records(), self.topics, inputs):
+        wheels = replace(wheels, xy=scale * wheels.xy) if wheels and scale else None
+        for frame in self._measurements():
             if isinstance(frame, Frame) and frame.camera_name == topic:
                 at = wheels.at(np.array([frame.stamp_ns])) if wheels else None
                 yield frame, Pose2(at.xy[0, 0], at.xy[0, 1], at.yaw_rad[0]) if at and np.isfinite(at.xy).all() else None
@@ -160,7 +176,7 @@ def _measured_mount(frame: Frame, found: Survey) -> Finding:
     given_roll, given_pitch, yaw_deg = np.degrees(mount_angles(frame.base_T_optical))
     roll_deg, pitch_deg = math.degrees(found.roll_rad), math.degrees(found.pitch_rad)
     height_m = found.height_m or given_m
-    height = f"height {height_m:.2f} m" if found.height_m else "no height (it needs odometry)"
+    height = f"height {height_m:.2f} m" if found.height_m else "no height (it needs sound odometry)"
     text = f"{topic}: the images show {height}, roll {roll_deg:.1f}°, pitch {pitch_deg:.1f}°"
     angle_error_deg = max(abs(math.remainder(roll_deg - given_roll, 360)), abs(pitch_deg - given_pitch))
     if abs(height_m / given_m - 1) <= MAX_HEIGHT_ERROR and angle_error_deg <= MAX_ANGLE_ERROR_DEG:

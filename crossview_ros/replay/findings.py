@@ -19,6 +19,7 @@ from crossview_ros.settings import Settings
 
 MIN_IMAGE_HZ, MIN_FIX_HZ, MIN_ODOMETRY_HZ = 2.0, 0.2, 5.0
 IMAGE_DELAY_S = (-0.3, 1.0)  # beside the robot's other messages; a receiver's own delay can make it negative
+MIN_SBAS_M = 0.5
 MIN_FIELD_DEG = 50.0  # the narrowest that the network is trained on
 
 
@@ -82,6 +83,10 @@ def check_messages(heard: Heard, topics: Topics, settings: Settings) -> Iterator
         for line in standing or earlier:
             fatal = not usable or (line in standing and "one clock" in line)
             yield Finding(Level.FAULT if fatal else Level.WARNING, subject, line)
+    claims_m = [math.sqrt(fix.covariance[0, 0]) for fix in heard.fixes if fix.sbas and fix.covariance is not None]
+    if claims_m and min(claims_m) < MIN_SBAS_M:
+        text = f"{topics.fix} claims {min(claims_m):.2g} m for SBAS fixes, which are metres off"
+        yield Finding(Level.WARNING, "GNSS", f"{text}; the claim is not believed, but set the driver's own error")
     if not topics.odom:
         yield Finding(Level.OK, "odometry", "from TF" if heard.odometry else "none, so motion comes from the images")
     for line in heard.warnings:

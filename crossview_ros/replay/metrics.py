@@ -42,6 +42,8 @@ def metrics(result: ReplayResult) -> dict[str, Any]:
         "warnings": result.warnings,
         "imagery_credit": result.credit,
     }
+    if offsets_m := [each.health.rtk_offset_m for each in result.estimates if each.health.rtk_offset_m]:
+        figures["rtk_offset_m"] = dict(zip(("east", "north"), map(_rounded, np.median(offsets_m, axis=0)), strict=True))
     if result.truth:
         error, tracking = errors(result, track), states == State.TRACKING.value
         for name, rows in (("errors", np.ones(len(states), bool)), ("errors_while_tracking", tracking)):
@@ -60,6 +62,8 @@ def summary(figures: dict[str, Any]) -> str:
         f"{figures['matches_accepted']} of {figures['matches']} matches accepted; "
         f"median sigma {figures['sigma_median_m']:.2f} m.",
     ]
+    if offset_m := figures.get("rtk_offset_m"):
+        lines.append(f"RTK lies {offset_m['east']:.2f} m east and {offset_m['north']:.2f} m north of the imagery.")
     rows = {"GNSS alone": "gnss_errors", "Corrected": "errors", "  while tracking": "errors_while_tracking"}
     if figures.get("errors"):
         lines.append(f"{'Error (m)':<17}{'RMSE':>7}{'median':>8}{'max':>7}")

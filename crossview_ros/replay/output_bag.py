@@ -43,7 +43,7 @@ class _Publisher:
         messages = {
             f"/{NODE_NAME}/pose": outputs.pose(estimate),
             f"/{NODE_NAME}/fix": outputs.fix(estimate, step.local_frame),
-            f"/{NODE_NAME}/odometry": outputs.odometry(estimate, previous.estimate if previous else None),
+            f"/{NODE_NAME}/odometry": outputs.odometry(estimate),
             f"/{NODE_NAME}/match": outputs.match(step.constraint) if step.constraint else None,
             "/tf": outputs.tf(stamp_ns, edges),
             "/diagnostics": outputs.diagnostics(stamp_ns, estimate.health),

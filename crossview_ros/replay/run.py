@@ -36,7 +36,7 @@ def run_replay(
     should_stop: Callable[[], bool] = lambda: False,
 ) -> ReplayResult:
     """When it is stopped, or the bag breaks off, the result holds the drive so far."""
-    localizer, history, topics = Localizer(settings, matcher, imagery), History(), recording.topics
+    localizer, history, topics = Localizer(settings, matcher, imagery, stamps_checked=True), History(), recording.topics
     inputs = Inputs(settings.robot, list(topics.cameras), log.warning, localizer.reset)
     stepper = _Stepper(localizer, history)
 

@@ -53,7 +53,8 @@ class Drive:
     frame: LocalFrame  # of the scene's metres
     stamps_ns: np.ndarray
     poses: np.ndarray  # (stamps, 3): true east, north and unwrapped yaw
-    measurements: list[Measurement]  # in the order of their stamps
+    measurements: list[Measurement]  # in the order of their arrival
+    fix_clock_ns: int = 0  # how far the fixes' stamps are ahead of their arrival
 
     def pose_at(self, stamp_ns: int) -> Pose2:
         since_ns = self.stamps_ns - self.stamps_ns[0]

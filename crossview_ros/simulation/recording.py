@@ -47,7 +47,7 @@ def write_recording(
         writer.write("/tf_static", int(drive.stamps_ns[0]), static_tf(drive.measurements), latched=True)
         for index, measurement in enumerate(drive.measurements):
             for topic, message in messages_of(measurement):
-                writer.write(topic, measurement.stamp_ns, message)
+                writer.write(topic, measurement.stamp_ns - drive.fix_clock_ns * isinstance(measurement, Fix), message)
             on_progress((index + 1) / len(drive.measurements))
     return files
 
@@ -78,7 +78,7 @@ def messages_of(measurement: Measurement) -> Iterator[tuple[str, Message]]:
         if measurement.covariance is not None:
             covariance[:2, :2], covariance[2, 2] = measurement.covariance, 2 * measurement.covariance.trace()
         place = measurement.latitude, measurement.longitude, measurement.altitude_m
-        yield "/gnss/fix", _OUTPUTS.nav_sat_fix(stamp_ns, "gnss", *place, covariance)
+        yield "/gnss/fix", _OUTPUTS.nav_sat_fix(stamp_ns, "gnss", *place, covariance, int(measurement.sbas))
     elif isinstance(measurement, Frame):
         name = measurement.camera_name
         header = _OUTPUTS.header(stamp_ns, f"{name}_optical")

@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crossview_ros.fusion.gaussian import Gaussian, spread, squared_distance
-from crossview_ros.fusion.track import GATE
+from crossview_ros.fusion.gaussian import GATE, Gaussian, chi_squared, isotropic
 from crossview_ros.geometry.poses import rotation
 
 
@@ -16,7 +15,7 @@ def product(a, b):
 
 
 def test_the_gate_is_on_the_squared_distance():
-    assert squared_distance(np.array([10.0, 0.0]), np.eye(2)) == 100 > 49.5 > GATE
+    assert chi_squared(np.array([10.0, 0.0]), np.eye(2)) == 100 > 49.5 > GATE
 
 
 def test_headings_either_side_of_west_are_close():
@@ -27,17 +26,17 @@ def test_headings_either_side_of_west_are_close():
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.floats(-3, 3), st.floats(-3, 3), st.floats(-math.pi, math.pi), st.floats(0.1, 1.5))
 def test_dividing_the_prior_out_gives_the_measurement_back(east, north, yaw_rad, sigma_m):
-    prior = Gaussian(np.array([0, 0, yaw_rad]), spread(2, 0.2))
+    prior = Gaussian(np.array([0, 0, yaw_rad]), isotropic(2, 0.2))
     measured = Gaussian(np.array([east, north, yaw_rad + 0.1]), np.diag([sigma_m**2, 0.04, 1e-4]))
-    found = product(prior, measured).without(prior)
+    found = product(prior, measured).divided_by(prior)
     np.testing.assert_allclose(found.offset_from(measured), 0, atol=1e-6)
     np.testing.assert_allclose(found.covariance, measured.covariance, atol=1e-6)
 
 
 def test_a_ridge_constrains_only_the_direction_across_it():
     along, across = rotation(0.5).T
-    covariance = spread(0, 0.01)
+    covariance = isotropic(0, 0.01)
     covariance[:2, :2] = 3.9 * np.outer(along, along) + 0.1 * np.outer(across, across)
-    found = Gaussian(np.zeros(3), covariance).without(Gaussian(np.zeros(3), spread(2, 0.2))).covariance[:2, :2]
+    found = Gaussian(np.zeros(3), covariance).divided_by(Gaussian(np.zeros(3), isotropic(2, 0.2))).covariance[:2, :2]
     assert along @ found @ along > 100**2
     assert across @ found @ across == pytest.approx(0.1, rel=0.05)

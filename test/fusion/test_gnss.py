@@ -6,16 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from synthetic_drive import AT_SITE, STRAIGHT, PeakMatcher, drive_along, localize, seconds, with_turns
+from synthetic_drive import AT_SITE, IMAGERY, STRAIGHT, PeakMatcher, drive_along, localize, seconds, with_turns
 
 from crossview_ros.errors import CrossviewError
 from crossview_ros.estimate import State
-from crossview_ros.fusion import state
-from crossview_ros.fusion.gaussian import Gaussian, spread
-from crossview_ros.fusion.gnss import bias_sigma_m
-from crossview_ros.fusion.graph import PoseGraph, Reading
-from crossview_ros.fusion.motion import Waypoint
+from crossview_ros.fusion.factors import SIZE, Factor, initial_state
+from crossview_ros.fusion.gaussian import Gaussian, isotropic
+from crossview_ros.fusion.gnss import LocalFix
+from crossview_ros.fusion.graph import PoseGraph
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.motion import Motion
 from crossview_ros.localizer import Localizer
 from crossview_ros.measurements import Fix, InitialPose, Odometry
 from crossview_ros.settings import Settings
@@ -69,7 +69,8 @@ def test_the_window_of_an_overconfident_receiver_holds_the_truth():
 
 @pytest.mark.parametrize("variance", [math.nan, math.inf, -1.0, 0.0])
 def test_a_meaningless_covariance_gives_the_default_sigma(variance):
-    assert bias_sigma_m(np.diag([variance, variance]), 5.0) == bias_sigma_m(None, 5.0) == 5.0
+    for covariance in (np.diag([variance, variance]), None):
+        assert LocalFix.of(Fix(0, *SITE, covariance), 0.0, np.zeros(2), 5.0).bias_m == 5.0
 
 
 def test_a_multipath_jump_is_ridden_out():
@@ -132,7 +133,7 @@ def test_reversing_gives_the_heading_of_the_body():
 
 
 def test_a_bearing_of_30_degrees_is_a_yaw_of_60():
-    localizer, frame = Localizer(Settings(), PeakMatcher(None), None), drive_along().frame
+    localizer, frame = Localizer(Settings(), PeakMatcher(None), IMAGERY), drive_along().frame
     for tick in range(20):
         stamp_ns, bearing_rad = START_NS + tick * 200_000_000, math.radians(30)
         localizer.add(Odometry(stamp_ns, Pose2(tick)))
@@ -142,13 +143,13 @@ def test_a_bearing_of_30_degrees_is_a_yaw_of_60():
 
 def test_the_covariance_is_in_the_maps_axes():
     """Driving north, a doubtful heading spreads the position along east."""
-    localizer = Localizer(AT_SITE, PeakMatcher(None), None)
+    localizer = Localizer(AT_SITE, PeakMatcher(None), IMAGERY)
     localizer.add(InitialPose(START_NS, Pose2(yaw_rad=math.pi / 2), np.diag([0.75, 3.75, 0.0])))
     assert localizer.estimate().covariance.diagonal()[:2] == pytest.approx([1, 4])
     for tick in range(101):
         localizer.add(Odometry(START_NS + tick * 100_000_000, Pose2(tick / 2)))
     east, north = localizer.estimate().covariance.diagonal()[:2]
-    assert east > 15 > 7 > north
+    assert east > 20 > 12 > north
 
 
 def test_a_fix_repeated_counts_once():
@@ -165,13 +166,19 @@ def test_one_absurd_fix_is_dropped(gnss, north_m):
     assert np.abs(blind(drive, measurements=spoilt).errors - blind(drive).errors)[:, :2].max() < 0.4
 
 
-def test_a_failed_solve_is_reported_and_the_graph_goes_on(caplog):
-    graph = PoseGraph(Waypoint(0.0), state.initial(Gaussian(np.zeros(3), spread(1, 0.1))))
-    broken = Reading(
-        Waypoint(1.0, 1.0), np.eye(3), lambda pose, node: (pose * math.nan, np.eye(3), np.eye(3, state.SIZE))
-    )
-    graph.add(broken.waypoint, broken)
-    graph.add(Waypoint(2.0, 2.0))
+@pytest.mark.parametrize("singular", [False, True])
+def test_a_failed_solve_is_reported_and_the_graph_goes_on(caplog, singular):
+    motion, start = Motion(), initial_state(Gaussian(np.zeros(3), isotropic(1, 0.1)))
+    for tick in range(21):
+        motion.add_wheels(tick * 10**8, Pose2(tick / 10))
+    graph = PoseGraph(motion, 0.0, start)
+    if singular:
+        graph.restart(Gaussian(start.mean, 0 * start.covariance))
+        graph.add(1.0)
+        graph.restart(start)
+    else:
+        graph.add(1.0, Factor(1.0, np.eye(3), lambda pose, node: (pose * math.nan, np.eye(3), np.eye(3, SIZE))))
+    graph.add(2.0)
     assert graph.belief.pose.xy == pytest.approx([2, 0])
     assert "dropped" in caplog.text
 

@@ -1,6 +1,7 @@
 """Finding, keeping and dropping a lock, on made-up matches."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +9,10 @@ import pytest
 from synthetic_drive import STRAIGHT, Peak, PeakMatcher, drive_along, localize, with_turns
 
 from crossview_ros.estimate import State
+from crossview_ros.fusion.lock import tempered
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.measurements import InitialPose
+from crossview_ros.settings import Settings
 from crossview_ros.simulation.drive import START_NS, follow
 
 
@@ -176,3 +179,49 @@ def test_while_tracking_the_window_is_narrow_and_corrections_are_small():
         uncorrected = before.map_T_odom @ after.odom_T_base
         assert np.linalg.norm(uncorrected.xy - after.map_T_base.xy) < 0.1
         assert abs(wrap_rad(uncorrected.yaw_rad - after.map_T_base.yaw_rad)) < math.radians(0.3)
+
+
+@pytest.mark.parametrize("speed_m_s", [0.5, 2, 3, 8, 25])
+@pytest.mark.parametrize("rate_hz", [5, 30])
+def test_a_match_is_due_every_two_metres_or_half_second(speed_m_s, rate_hz):
+    drive = drive_along(poses=np.arange(0, 5, 0.05)[:, None] * [speed_m_s, 0, 0], frame_rate_hz=rate_hz, gnss="rtk")
+    matcher = PeakMatcher(drive, lambda time_s, truth: None)
+    localize(drive, matcher=matcher)
+    gaps_s = np.diff([query.stamp_ns for query in matcher.queries[1:]]) / 1e9
+    assert gaps_s.max() <= min(max(0.5, 2 / speed_m_s), 1) + 1e-3
+    assert gaps_s.min() > 0.39
+
+
+def test_the_first_lock_counts_as_one_jump():
+    estimates = localize(drive_along(length_m=60)).estimates
+    assert {(e.health.state is State.TRACKING, e.health.relocks) for e in estimates} == {(False, 0), (True, 1)}
+
+
+def test_good_imagery_is_never_called_unusable_and_late_imagery_is_tried_again_while_parked():
+    parked = drive_along(poses=np.zeros((200, 3)))
+    assert localize(parked, settings=Settings()).states == {State.SEARCHING}
+    late = localize(parked, lambda time_s, truth: [Peak(truth)] if time_s > 3 else None)
+    assert (late.between(1, 3).states, late.between(4.5).states) == ({State.GNSS_ONLY}, {State.SEARCHING})
+
+
+def test_scores_that_are_not_finite_are_blamed_on_the_matcher(caplog):
+    class Broken(PeakMatcher):
+        def match(self, query):
+            match = super().match(query)
+            return replace(match, scores=replace(match.scores, log_ratio=match.scores.log_ratio * math.nan))
+
+    drive = drive_along(length_m=20)
+    assert "not finite" in localize(drive, matcher=Broken(drive)).estimates[-1].health.reason
+    assert "check the weights" in caplog.text
+
+
+def test_poses_without_imagery_neither_gain_nor_change_the_others_scores():
+    drive = drive_along(length_m=10)
+    matcher = PeakMatcher(drive)
+    localize(drive, matcher=matcher)
+    match = matcher.match(matcher.queries[-1])
+    imaged = match.scores.log_ratio > -3
+    noisy = np.where(imaged, match.scores.log_ratio, np.float32(1e-7))  # as an FFT leaves them
+    view = tempered(replace(match, scores=replace(match.scores, log_ratio=noisy, imaged=imaged), probability=0.5))
+    assert np.exp(view.log_ratio[imaged]).mean() == pytest.approx(1, abs=1e-3)
+    assert not view.log_ratio[~imaged].any()

@@ -7,8 +7,8 @@ from flat_world import FRONT, PANORAMA, PINHOLE, arc, frame, likeness
 
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.egomotion import tilted
 from crossview_ros.ground.mosaic import Mosaic
-from crossview_ros.ground.tilt import tilted
 from crossview_ros.ground.view import VIEW_GRID
 from crossview_ros.measurements import Frame
 

@@ -6,12 +6,16 @@ import cv2
 import numpy as np
 import pytest
 from flat_world import BARREL, FISHEYE, FRONT, PANORAMA, PINHOLE, arc, frame, likeness, photo, with_bonnet
+from synthetic_drive import AT_SITE, PeakMatcher
 
 from crossview_ros.errors import CrossviewError
+from crossview_ros.estimate import Sensor
 from crossview_ros.geometry.mounts import mount
 from crossview_ros.geometry.poses import Pose2, wrap_rad
+from crossview_ros.ground.egomotion import tilted
 from crossview_ros.ground.observer import GroundObserver
-from crossview_ros.ground.tilt import tilted
+from crossview_ros.localizer import Localizer
+from crossview_ros.measurements import Fix, Odometry
 from crossview_ros.settings.ground import GroundSettings
 
 REAR = mount(-0.5, 0, 1.4, pitch_rad=0.2, yaw_rad=math.pi)
@@ -78,27 +82,39 @@ def test_images_alone_give_the_motion_and_an_honest_covariance(observer, motion,
     assert likeness(observer.snapshot(), end, within_m=5) > 0.9
 
 
-def test_a_mismeasured_mount_sway_and_slip_leave_the_mosaic_true(observer):
+def localized(frames_and_wheels):
+    """Through the whole localizer, with RTK and no imagery."""
+    localizer = Localizer(AT_SITE, PeakMatcher(None), None)
+    for shot, pose, wheels in frames_and_wheels:
+        localizer.add(Odometry(shot.stamp_ns, wheels))
+        localizer.add(Fix(shot.stamp_ns, *localizer.frame.to_lat_lon(pose.xy), 0.02**2 * np.eye(2)))
+        localizer.add(shot)
+    return localizer
+
+
+def test_a_mismeasured_mount_sway_and_slip_leave_the_mosaic_true():
     told = tilted(FRONT, 0, math.radians(1))
     told[2, 3] *= 1.05
-    wheels, last, slips = Pose2(30, 40, 2), None, []
+    wheels, last, drive = Pose2(30, 40, 2), None, []
     for index, (shot, pose) in enumerate(swaying(arc(4, 0.1, 5, 36), told_mount=told)):
         moved, gain = (last or pose).inverse() @ pose, 1.4 if 20 <= index < 30 else 1.02
         wheels, last = wheels @ Pose2(moved.x * gain, moved.y * gain, moved.yaw_rad + 0.002), pose
-        seen = observer.add(shot, wheels, scale=1 / 1.02, yaw_bias_rad_s=0.01)
-        if seen.slipping:
-            slips.append(index)
-            assert seen.step.motion.x == pytest.approx(1.02 * moved.x, rel=0.02)
+        drive.append((shot, pose, wheels))
+    epoch = localized(drive).epoch
+    slips = [index for index in range(30) if epoch.motion.verdict(index / 5 - 0.3).excluded == {Sensor.ODOMETRY}]
     assert slips == list(range(20, 30))
-    assert likeness(observer.snapshot(), pose, within_m=5) > 0.93
+    assert likeness(epoch.observer.snapshot(), pose, within_m=5) > 0.93
 
 
-def test_a_badly_wrong_height_is_no_slip(observer):
+def test_a_badly_wrong_height_is_calibrated_and_is_no_slip():
     told = FRONT.copy()
     told[2, 3] *= 0.7
-    observations = [observer.add(shot, pose) for shot, pose in swaying(arc(3, 0, 5, 16), told_mount=told)]
-    assert not any(seen.slipping for seen in observations)
-    assert observations[-1].step.motion.x == pytest.approx(0.6, rel=0.02)
+    drive = [(shot, pose, pose) for shot, pose in swaying(arc(3, 0, 5, 20), told_mount=told)]
+    localizer = localized(drive)
+    assert not any(localizer.epoch.motion.verdict(index / 5).excluded for index in range(20))
+    (fault,) = localizer.health.faults
+    assert fault.sensor is Sensor.CAMERA and "1.4" in fault.text
+    assert likeness(localizer.epoch.observer.snapshot(), drive[-1][1], within_m=5) > 0.93
 
 
 @pytest.mark.parametrize(("speed_m_s", "most"), [(10, 10), (0.5, 6), (0, 2)])
@@ -154,6 +170,21 @@ def test_a_lorry_that_keeps_pace_is_not_taken_for_standing(observer):
     assert all(step.motion.x == pytest.approx(1.0, abs=0.15) for step in steps)
 
 
+def test_a_lorry_that_crosses_is_not_taken_for_driving_sideways(observer):
+    lorry = np.random.default_rng(0).integers(30, 220, (10, 90, 3), np.uint8).repeat(20, 0).repeat(10, 1)
+
+    def hide(index):
+        def edit(rgb):
+            rgb[35:235, : 30 * index] = np.roll(lorry, 30 * index, axis=1)[:, : min(30 * index, 480)]
+            return rgb
+
+        return edit
+
+    steps = steps_of(observer.add(frame(index / 5, Pose2(), edit=hide(max(index - 3, 0)))) for index in range(26))
+    assert len(steps) > 20
+    assert np.abs(np.sum([step.motion.xy for step in steps], axis=0)).max() < 0.05
+
+
 def test_a_camera_that_pans_is_no_robot_that_turns(observer):
     observer.add(frame(0, Pose2()))
     assert observer.add(frame(0.2, Pose2(), true_mount=mount(1, 0.1, 1.6, 0, 0.1, 0.1))).step is None
@@ -191,7 +222,7 @@ def test_odometry_that_is_reset_does_not_tear_the_mosaic(observer):
     assert likeness(observer.snapshot(), pose, within_m=5) > 0.93
 
 
-def test_a_corrupt_image_or_a_wild_stamp_costs_only_itself(observer):
+def test_a_corrupt_image_costs_only_itself(observer):
     def corrupt():
         raise CrossviewError("the image is corrupt")
 
@@ -200,7 +231,6 @@ def test_a_corrupt_image_or_a_wild_stamp_costs_only_itself(observer):
     with pytest.raises(CrossviewError, match="corrupt"):
         observer.add(replace(second, decode=corrupt))
     assert observer.add(second).step
-    observer.add(replace(first, stamp_ns=10**15))
     observer.add(third)
     assert observer.add(fourth).step.motion.x == pytest.approx(0.6, rel=0.03)
 

@@ -96,12 +96,31 @@ def test_a_topic_that_leaves_the_clock_midway_does_not_take_the_others_along(rob
     assert set(play(robot, inputs, 123, 2).values()) == {1}
 
 
-def test_a_receiver_on_its_own_clock_is_still_used_and_the_others_are_named(robot):
+@pytest.mark.parametrize("offset_s", [18.0, -37.0, 2.0, 3600.0])
+@pytest.mark.parametrize("first", ["fix", "others", "midway"])
+def test_a_receiver_on_its_own_clock_is_moved_to_the_robots_and_named(robot, offset_s, first):
     inputs = robot.inputs()
-    play(robot, inputs, 100, 3, fix_s=18.0)
-    assert play(robot, inputs, 103, 20, fix_s=18.0) == {"image": 0, "odom": 0, "fix": 1}
-    assert [problem.partition(":")[0] for problem in inputs.problems] == ["/image", "/odom"]
-    assert all("behind /fix" in problem for problem in inputs.problems)
+    if first == "fix":
+        inputs.fix(robot.fix(99.5 + offset_s), "/fix")
+    play(robot, inputs, 100, 3, fix_s=0.0 if first == "midway" else offset_s)
+    play(robot, inputs, 103, 3, fix_s=offset_s)
+    assert play(robot, inputs, 106, 20, fix_s=offset_s) == {"image": 1, "odom": 1, "fix": 1}
+    assert inputs.fix(robot.fix(126 + offset_s), "/fix").stamp_ns == ns(126)
+    assert inputs.problems == robot.warnings[-1:]
+    assert inputs.problems[0].startswith(f"/fix: its stamps are {abs(offset_s):.1f} s")
+    play(robot, inputs, 126.1, 4)
+    assert inputs.problems == [] and play(robot, inputs, 130.1, 3)["fix"] == 1
+
+
+def test_fixes_that_overtake_a_backlog_of_other_messages_keep_their_stamps(robot):
+    inputs = robot.inputs()
+    play(robot, inputs, 100, 3, image_s=None)
+    for tick in range(60):
+        inputs.odometry(robot.odometry(103 + tick / 20), "/odom")
+        if tick < 15 and (fix := inputs.fix(robot.fix(103 + tick / 5), "/fix")):
+            assert fix.stamp_ns == ns(103 + tick / 5)
+    assert play(robot, inputs, 106, 3, image_s=None) == {"odom": 1, "fix": 1}
+    assert robot.warnings == robot.jumps == []
 
 
 def test_a_camera_that_never_stamps_is_named(robot):

@@ -1,9 +1,10 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from crossview_ros.estimate import Constraint, Estimate, Health, State
+from crossview_ros.estimate import Constraint, Estimate, Fault, Health, Sensor, State
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.poses import Pose2
 from crossview_ros.messages.bags import bag_message, typestore
@@ -45,11 +46,26 @@ def test_the_fix_and_the_datum_are_places_on_earth(robot):
     assert (datum.header.frame_id, datum.latitude, datum.longitude) == ("map", 47.478, 19.05666)
 
 
-def test_a_correction_is_no_speed(robot):
-    later = Estimate(ESTIMATE.stamp_ns + 10**8, Pose2(30, 100, 0), COVARIANCE, Pose2(5.2, 0, 0), TRACKING)
-    message = sent(robot, robot.out.odometry(later, ESTIMATE))
-    assert (message.twist.twist.linear.x, message.twist.twist.angular.z) == pytest.approx((2, 0))
-    assert (message.child_frame_id, message.pose.pose.position.x) == ("base_link", 30)
+def test_odometry_gives_its_twist_with_variances_and_claims_nothing_off_the_plane(robot):
+    moving = replace(ESTIMATE, twist=np.array([2, 0, 0.1]), twist_variances=np.array([0.01, 0.02, 0.03]))
+    message = sent(robot, robot.out.odometry(moving))
+    assert (message.twist.twist.linear.x, message.twist.twist.angular.z) == pytest.approx((2, 0.1))
+    assert message.twist.covariance[::7].tolist() == [0.01, 0.02, 1e6, 1e6, 1e6, 0.03]
+    assert message.pose.covariance[::7].tolist() == [1, 4, 1e6, 1e6, 1e6, 0.03]
+    assert (message.child_frame_id, message.pose.pose.position.y) == ("base_link", 100)
+
+
+@pytest.mark.parametrize(("state", "status"), [(State.TRACKING, 0), (State.GNSS_ONLY, 0), (State.DEAD_RECKONING, -1)])
+def test_dead_reckoning_is_no_fix(robot, state, status):
+    estimate = replace(ESTIMATE, health=Health(state, ""))
+    assert sent(robot, robot.out.fix(estimate, LocalFrame(47, 19))).status.status == status
+
+
+def test_a_fault_is_a_warning_even_while_tracking_and_the_rtk_offset_is_given(robot):
+    health = replace(TRACKING, faults=(Fault(Sensor.ODOMETRY, "excluded", "frozen"),), rtk_offset_m=(0.5, -0.25))
+    (status,) = sent(robot, robot.out.diagnostics(7, health)).status
+    values = {pair.key: pair.value for pair in status.values}
+    assert (status.level, values["problem"], values["rtk_offset_north_m"]) == (1, "odometry: frozen", "-0.25")
 
 
 def test_tf_path_diagnostics_and_image(robot):

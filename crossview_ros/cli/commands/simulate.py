@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,6 +22,10 @@ def simulate(
     gnss: Literal["consumer", "overconfident", "canyon", "rtk"] = "consumer",
     outage: Annotated[bool, Option("--outage", help="End the fixes a third of the way.")] = False,
     odometry: Literal["wheels", "slipping", "none"] = "wheels",
+    fault: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A sensor that lies, such as frozen-odometry or stuck-gnss. May be repeated."),
+    ] = None,
     length_m: Annotated[float, Option(min=5, max=1000, help="Or the whole road, if that is shorter.")] = 200.0,
     speed_m_s: Annotated[float, Option(min=0.2, max=30)] = 4.0,
     frame_rate_hz: Annotated[float, Option(min=0.5, max=60)] = 5.0,
@@ -29,6 +34,7 @@ def simulate(
     out = new_folder(out)
 
     from crossview_ros.simulation.drive import simulate_drive
+    from crossview_ros.simulation.faults import inject
     from crossview_ros.simulation.recording import write_recording
     from crossview_ros.simulation.scene import Scene
 
@@ -43,6 +49,6 @@ def simulate(
             length_m=length_m,
             frame_rate_hz=frame_rate_hz,
         )
-        files = write_recording(out, drive, on_progress)
+        files = write_recording(out, reduce(inject, fault or (), drive), on_progress)
     arguments = files.bag, "--imagery", files.imagery, "--truth", files.truth, "--out", out / "replay"
     typer.echo(f"Localize it with:\ncrossview replay {shlex.join(map(str, arguments))}")

@@ -1,0 +1,39 @@
+"""`crossview fit-lock`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from crossview_ros.cli.options import ConfigOption, SetOption, resolve_settings
+from crossview_ros.cli.terminal import progress_bar
+
+
+def fit_lock(
+    drives: Annotated[int, typer.Option(min=1, max=200, help="Simulated drives of 100 m.")] = 20,
+    config: ConfigOption = None,
+    overrides: SetOption = None,
+) -> None:
+    """Fit the lock test's thresholds to a matcher's weights, on simulated drives."""
+    settings = resolve_settings(config, overrides)
+
+    from crossview_ros.matching.loading import load_matcher
+    from crossview_ros.training.lock_fitting import fit, searches
+
+    matcher, driven = load_matcher(settings.model), []
+    with progress_bar("Driving") as on_progress:
+        for index in range(drives):
+            driven.append(searches(settings, matcher, index))
+            on_progress((index + 1) / drives)
+    with progress_bar("Fitting") as on_progress:
+        fits = fit(driven, on_progress)
+    typer.echo(f"{'weight':>7}{'log-odds':>10}{'false locks':>13}{'mean distance to a lock':>25}")
+    for each in fits:
+        false_locks = f"{each.false_locks} of {each.searches}"
+        typer.echo(
+            f"{each.inconsistency_weight:7.1f}{each.log_odds:10.1f}{false_locks:>13}{each.mean_distance_m:23.0f} m"
+        )
+    typer.echo(
+        f"fusion.lock_inconsistency_weight: {fits[0].inconsistency_weight}\nfusion.lock_log_odds: {fits[0].log_odds}"
+    )
