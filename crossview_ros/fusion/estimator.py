@@ -18,7 +18,7 @@ from crossview_ros.fusion.factors import CALIBRATION, LOST_HEADING_RAD, POSE, pa
 from crossview_ros.fusion.gaussian import GATE, Gaussian, is_covariance, isotropic
 from crossview_ros.fusion.gnss import FIX_PERIOD_S, LocalFix, Receiver
 from crossview_ros.fusion.graph import LAG_S
-from crossview_ros.fusion.hypothesis import RIVAL_SHARE, Hypothesis
+from crossview_ros.fusion.hypothesis import OUTAGE_S, RIVAL_SHARE, Hypothesis
 from crossview_ros.fusion.lock import MAX_LOG_ODDS, NEARBY, SHARP, TOLERANCE, LockTest, measurement
 from crossview_ros.fusion.monitor import SensorMonitor
 from crossview_ros.fusion.output import Diagnosis, Snapshot
@@ -179,7 +179,8 @@ class Estimator:
             anywhere = Gaussian(np.append(pair(fix.xy), 0), isotropic(100 * fix.bias_m, factors.ANY_HEADING_RAD))
             self._gnss_only = Hypothesis(self._motion, fix.time_s, factors.initial_state(anywhere))
         # Under a lock, plain fixes add little, and the monitor has seen each of them.
-        due = not self._test.supported or fix.time_s - self._fused_s > LOCKED_FIX_PERIOD_S
+        due = fix.time_s - self._gnss_only.memory.confirmed_s > OUTAGE_S
+        due = due or fix.time_s - self._fused_s > LOCKED_FIX_PERIOD_S
         self._fused_s = fix.time_s if due else self._fused_s
         if not (due or fix.rtk):
             return
@@ -230,9 +231,10 @@ class Estimator:
         assert self._gnss_only
         free, locked = (hypothesis.pose_at(placement.sample.time_s) for hypothesis in (self._gnss_only, lock))
         self._diagnosis.add_match(placement.sample, free.offset_from(locked), weight)
-        self._monitor.settle()
-        for hypothesis in (self._gnss_only, lock):
-            hypothesis.memory.confirmed = hypothesis.memory.rejected
+        if self._test.agrees:
+            self._monitor.settle()
+            for memory in (self._gnss_only.memory, lock.memory):
+                memory.confirmed, memory.confirmed_s = memory.rejected, placement.sample.time_s
         self._test.searched_m = 0.0
         return Gaussian(measured.mean, SHARED_ERROR * measured.covariance / weight)
 

@@ -40,11 +40,11 @@ USUAL, WRONG, WRONG_SHARE, WANDER = np.array(
     [
         [0.025, 0.35, 0.02, 5e-4],  # wheels: scale
         [0.004, 0.004, 0.0, 3e-4],  # sideslip
-        [0.04, 0.3, 0.2, 1e-3],  # turn scale
+        [0.06, 0.3, 0.2, 1e-3],  # turn scale
         [0.0026, 0.0026, 0.0, 3e-5],  # gyro bias
         [0.04, 0.35, 0.08, 4e-3],  # camera: height, which camber and verges change
         [0.015, 0.1, 0.05, 1e-3],  # yaw of the mount
-        [0.01, 0.15, 0.02, 1e-4],  # turn scale, from the focal length
+        [0.008, 0.15, 0.02, 1e-4],  # turn scale, from the focal length
         [4e-4, 4e-4, 0.0, 1e-5],  # drift
         [0.01, 0.25, 0.05, 0.0],  # delay of images
         [0.002, 0.3, 0.02, 0.0],  # delay of fixes

@@ -46,12 +46,16 @@ class _Memory:
     jumped_s: float = math.inf
     rejected: complex = 0j  # from the pose to where the receiver says it is, if that is not believed
     confirmed: complex = 0j  # what that was when a match last bore the pose out
+    confirmed_s: float = -math.inf
     course: complex = 0j  # a von Mises belief of the heading at `course_fix`; its length is the concentration
     course_fix: LocalFix | None = None
     course_step: tuple[complex, float, float, float] = (0j, 0.0, 0.0, 0.0)  # motion since, and its variances
 
     @property
     def unconfirmed(self) -> complex:
+        """What GNSS says of the robot's motion that neither the graph nor a recent match has answered."""
+        if self.fix and self.fix.time_s - self.confirmed_s < OUTAGE_S:
+            return 0j
         return min(self.rejected, self.rejected - self.confirmed, key=abs)
 
 

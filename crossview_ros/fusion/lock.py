@@ -140,6 +140,7 @@ class LockTest:
         self._last: Placement | None = None
         self.log_odds = 0.0  # of the lock; there is none at zero or below
         self.searched_m = 0.0  # since a match was last believed
+        self.agrees = True  # whether the newest view, by itself, bears the lock out
         self._recent = 0.0  # the mean of the lock's last log-likelihood ratios
 
     @property
@@ -170,9 +171,10 @@ class LockTest:
         self.searched_m += weight * VIEW_M
         histogram = self._histogram = self._histogram if last.segment == placement.segment else HistogramFilter()
         view = histogram.add(tempered(match), match.query.window, last.sample.to(placement.sample).pose, weight)
-        was_supported = self.supported
+        was_supported, self.agrees = self.supported, True
         if self.log_odds > 0:
             log_ratio = posterior(view, pose.widened(TOLERANCE)).log_ratio
+            self.agrees = log_ratio > 0
             shortfall = float(view.log_ratio.max()) - log_ratio
             self.log_odds = min(self.log_odds + weight * (log_ratio - shortfall / 2), MAX_LOG_ODDS)
             self._recent = min(self._recent + weight * (log_ratio - max(shortfall - 3, 0) - self._recent), 1.5)

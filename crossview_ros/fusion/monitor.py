@@ -41,7 +41,7 @@ ODOMETRY_WINDOW_S = 4.0
 HOLD_S = 1.0  # a disagreement stands for this long
 STALE_S = 2.5
 NAMING_S = 2.5  # a sensor that is outvoted for this long is named, and has to prove itself again
-PROOF = np.array([10.0, math.radians(20)])  # the most travel and turning that this takes
+PROOF = np.array([10.0, math.radians(20), NAMING_S])  # the most travel, turning and time that this takes
 TURN_OWED_RAD_PER_M = 0.002  # a straight road pays that off too, slowly
 
 # What healthy sensors differ by, as sigmas: a share of the motion, a floor, and an error of their stamps.
@@ -51,6 +51,7 @@ TURN_SHARE, TURN_RAD = 0.1, math.radians(1.0)  # the second in the root of a sec
 # Minus the log of each sensor's prior odds of failing. With nothing else to go by, GNSS is kept, and then the wheels.
 FAILURE_COST = {CAMERA: 11.5, ODOMETRY: 12.0, GNSS: 13.5}
 MAX_SUSPICION, VOTE = 5.0, 3.0
+INSISTENCE_PER_S = 0.6  # GNSS that no match refutes outweighs both other sensors within half a minute
 SURE = 0.05  # the most doubt of a verdict that is settled
 USUAL_ACCELERATION_M_S2 = 2.5
 
@@ -87,9 +88,8 @@ class _Row(NamedTuple):
 class _Record:
     suspicion: float = 0.0  # taken off the cost of its failing
     outvoted_s: float = 0.0
-    owed: np.ndarray = field(
-        default_factory=lambda: np.zeros(2)
-    )  # metres and radians of agreement, before it is taken back
+    # The metres, radians and seconds of agreement that are left before it is taken back.
+    owed: np.ndarray = field(default_factory=lambda: np.zeros(3))
     fault: Fault | None = None
 
     def cost(self, sensor: Sensor) -> float:
@@ -105,6 +105,7 @@ class SensorMonitor:
         self._tests: dict[_Pair, _Test] = {}
         self._clean_since_s: dict[_Pair, float] = {}
         self._records = {sensor: _Record() for sensor in Sensor}
+        self._insisted_s = 0.0
         self._apart, self._doubt = np.zeros(2), 0.0  # how far disputed accounts have drifted, in metres and radians
         self.unresolved = np.zeros(2)  # the sigmas that cover the account that was not chosen
 
@@ -167,12 +168,14 @@ class SensorMonitor:
                 record.suspicion *= math.exp(-period_s / ODOMETRY_WINDOW_S)
         self._suspect_implausible_motion(time_s, period_s)
 
-        costs = {}
+        insists = any(GNSS in pair for pair in conflicts) and self._rows[GNSS][-1].noise_m2
+        self._insisted_s = self._insisted_s + period_s if insists or (GNSS in self.faults and not conflicts) else 0.0
+        costs, extra = {}, votes | {GNSS: INSISTENCE_PER_S * self._insisted_s}
         for count in range(3):
             for culprits in map(frozenset, itertools.combinations(Sensor, count)):
                 if all(culprits.intersection(pair) for pair in conflicts) and (conflicts or not culprits):
                     costs[culprits] = sum(test.chi2 / 2 for pair, test in tests.items() if culprits.isdisjoint(pair))
-                    costs[culprits] += sum(self._records[s].cost(s) + votes.get(s, 0) for s in culprits)
+                    costs[culprits] += sum(self._records[s].cost(s) + extra.get(s, 0) for s in culprits)
         outvoted = min(costs, key=costs.__getitem__)
         doubt = 1 - 1 / sum(math.exp(costs[outvoted] - cost) for cost in costs.values())
         witnessed = any(outvoted.isdisjoint(pair) for pair in tests) or any(
@@ -198,7 +201,7 @@ class SensorMonitor:
     def settle(self) -> None:
         """Matches have confirmed the pose."""
         self._disputed_s = self._disputed_s if self._motion.verdict(math.inf).outvoted else math.inf
-        self._apart = np.zeros(2)
+        self._apart, self._insisted_s = np.zeros(2), 0.0
 
     def _windows(self, pair: _Pair, times_s: Sequence[float], longest_s: float) -> list[int]:
         """Where in the samples each window starts. None reaches back into the pair's last disagreement."""
@@ -275,20 +278,21 @@ class SensorMonitor:
                 trusted = self._motion.between(time_s - period_s, time_s)
                 stands = trusted.measured and trusted.new_ground_m < FLOOR_M * period_s
                 record.outvoted_s += 0 if sensor is CAMERA and stands else period_s
-                record.owed = np.minimum(
-                    record.owed + moved * [1, any(test.error_rad for test in rivals.values())], PROOF
-                )
+                turned = any(test.error_rad for test in rivals.values())
+                record.owed = np.minimum(record.owed + np.array([moved[0], moved[1] * turned, period_s]), PROOF)
                 self._suspect(sensor, VOTE * sure)
                 if record.outvoted_s > NAMING_S and (
                     record.fault is None or (sure and record.fault.kind != "excluded")
                 ):
                     record.fault = _fault(sensor, list(rivals), sure)
             elif own or not tests:
-                record.owed = np.maximum(record.owed - moved - [0, moved[0] * TURN_OWED_RAD_PER_M], 0)
+                record.owed = np.maximum(
+                    record.owed - [moved[0], moved[1] + moved[0] * TURN_OWED_RAD_PER_M, period_s], 0
+                )
                 if (rivals and sure) or not (record.fault and record.owed.any()):
                     if record.fault:
                         logger.info("The %s is in use again", sensor.value)
-                    record.outvoted_s, record.owed, record.fault = 0.0, np.zeros(2), None
+                    record.outvoted_s, record.owed, record.fault = 0.0, np.zeros(3), None
 
     def _cover(self, period_s: float, moved_m: float, tests: dict[_Pair, _Test], doubt: float, witnessed: bool) -> None:
         """Two that disagree drift apart, and a disputed heading goes on parting them, unless a third holds the pose."""
@@ -298,7 +302,9 @@ class SensorMonitor:
         apart = self._apart + (errors * np.array([0, *fresh])[:, None]).max(0) + [self._apart[1] * moved_m, 0]
         if not failed and any(GNSS in pair for pair in tests):
             apart = self._apart * math.exp(-period_s / HISTORY_S)
-        self._apart = np.maximum(np.minimum(apart, [3 * CODE_BIAS_M if witnessed else np.inf, math.pi]), errors.max(0))
+        self._apart = np.maximum(
+            np.minimum(apart, [3 * CODE_BIAS_M if failed and witnessed else np.inf, math.pi]), errors.max(0)
+        )
         self._doubt = doubt if failed else self._doubt
         self.unresolved = self._apart * math.sqrt(self._doubt)
         if len(tests) == 1 and not failed:  # a lone pair counts by the odds that it is about to fail

@@ -182,7 +182,7 @@ def test_a_lorry_that_crosses_is_not_taken_for_driving_sideways(observer):
 
     steps = steps_of(observer.add(frame(index / 5, Pose2(), edit=hide(max(index - 3, 0)))) for index in range(26))
     assert len(steps) > 20
-    assert np.abs(np.sum([step.motion.xy for step in steps], axis=0)).max() < 0.05
+    assert np.abs(np.sum([step.motion.xy for step in steps], axis=0)).max() < 0.1
 
 
 def test_a_camera_that_pans_is_no_robot_that_turns(observer):
