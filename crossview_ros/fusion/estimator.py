@@ -226,13 +226,14 @@ class Estimator:
     def _follow(self, lock: Hypothesis, placement: Placement, measured: Gaussian, weight: float) -> Gaussian | None:
         factor = factors.match_factor(placement.sample.time_s, measured, self._motion, self._settings.imagery_sigma_m)
         says_nothing = np.linalg.eigvalsh(np.linalg.inv(measured.covariance)[:2, :2])[-1] < RADII_M[0] ** -2
+        if self._test.agrees and not says_nothing and (sigmas := self._monitor.settle()).any():
+            lock.graph.restart(lock.graph.belief.widened(isotropic(*sigmas)))
         if says_nothing or not lock.add_match(factor, weight):
             return None
         assert self._gnss_only
         free, locked = (hypothesis.pose_at(placement.sample.time_s) for hypothesis in (self._gnss_only, lock))
         self._diagnosis.add_match(placement.sample, free.offset_from(locked), weight)
         if self._test.agrees:
-            self._monitor.settle()
             for memory in (self._gnss_only.memory, lock.memory):
                 memory.confirmed, memory.confirmed_s = memory.rejected, placement.sample.time_s
         self._test.searched_m = 0.0

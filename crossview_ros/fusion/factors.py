@@ -152,7 +152,7 @@ class Factor:
 def fix_factor(fix: LocalFix, motion: Motion, heading_known: bool) -> Factor:
     """Until the heading is known, the lever arm is noise."""
     covariance = (fix.noise_m**2 + (not heading_known) * abs(fix.antenna) ** 2) * np.eye(2)
-    velocity = motion.velocity(fix.time_s)[0]
+    velocity = motion.velocity(fix.time_s, 1.0)[0]  # over less time, a slip of the wheels would pass for a delay
 
     def model(pose: np.ndarray, node: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         heading, by_state = cmath.rect(heading_known, pose[2]), np.zeros((2, SIZE))

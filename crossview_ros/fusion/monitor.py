@@ -53,7 +53,7 @@ FAILURE_COST = {CAMERA: 11.5, ODOMETRY: 12.0, GNSS: 13.5}
 MAX_SUSPICION, VOTE = 5.0, 3.0
 INSISTENCE_PER_S = 0.6  # GNSS that no match refutes outweighs both other sensors within half a minute
 SURE = 0.05  # the most doubt of a verdict that is settled
-USUAL_ACCELERATION_M_S2 = 2.5
+USUAL_ACCELERATION_M_S2 = 1.0
 
 ADVICE = {
     ODOMETRY: "check the encoders, the wheel radius, the signs and axes, and that one node publishes it",
@@ -105,7 +105,7 @@ class SensorMonitor:
         self._tests: dict[_Pair, _Test] = {}
         self._clean_since_s: dict[_Pair, float] = {}
         self._records = {sensor: _Record() for sensor in Sensor}
-        self._insisted_s = 0.0
+        self._insisted_s = self._fix_delay_s = 0.0
         self._apart, self._doubt = np.zeros(2), 0.0  # how far disputed accounts have drifted, in metres and radians
         self.unresolved = np.zeros(2)  # the sigmas that cover the account that was not chosen
 
@@ -142,13 +142,16 @@ class SensorMonitor:
     def add_fix(self, fix: LocalFix, calibration: Gaussian) -> None:
         """A position that does not change at all claims that the robot stands, and has no wander to excuse it."""
         noise_m2, wander = (0.0, 0.0) if fix.repeated else (fix.noise_m**2, 2 * fix.bias_m**2 / BIAS_TIME_S)
+        if abs(fix.delay_s - self._fix_delay_s) > TIMING_S:  # the earlier fixes were placed at other times
+            self._rows[GNSS].clear()
+        self._fix_delay_s = fix.delay_s
         self._add_position(GNSS, _Row(fix.time_s, fix.xy, noise_m2, {}), fix.antenna, wander, calibration)
         rows, suspicion = self._rows[GNSS], MAX_SUSPICION * fix.repeated
         if len(rows) > 2:
             a, b, c = rows[-3], rows[-2], rows[-1]
             period_s = c.time_s - b.time_s
             swerve_m = abs(c.xy - b.xy - (b.xy - a.xy) * period_s / (b.time_s - a.time_s))
-            variance_m2 = 6 * fix.noise_m**2 + (USUAL_ACCELERATION_M_S2 * period_s**2) ** 2
+            variance_m2 = 6 * fix.noise_m**2 + (3 * USUAL_ACCELERATION_M_S2 * period_s**2) ** 2
             suspicion = max(suspicion, swerve_m**2 / variance_m2 / 2 - VOTE)
         self._suspect(GNSS, suspicion)
 
@@ -198,10 +201,12 @@ class SensorMonitor:
         self._update_records(time_s, period_s, moved, outvoted, doubt < SURE, tests)
         return Verdict(outvoted, outvoted.union(self.faults)), since_s
 
-    def settle(self) -> None:
-        """Matches have confirmed the pose."""
+    def settle(self) -> np.ndarray:
+        """A match bears the pose out, but perhaps not along the road. The graph takes over the sigmas of the doubt."""
+        sigmas = self.unresolved * (self._doubt > SURE)
         self._disputed_s = self._disputed_s if self._motion.verdict(math.inf).outvoted else math.inf
-        self._apart, self._insisted_s = np.zeros(2), 0.0
+        self._apart, self.unresolved, self._insisted_s = np.zeros(2), np.zeros(2), 0.0
+        return sigmas
 
     def _windows(self, pair: _Pair, times_s: Sequence[float], longest_s: float) -> list[int]:
         """Where in the samples each window starts. None reaches back into the pair's last disagreement."""
@@ -252,14 +257,15 @@ class SensorMonitor:
         self._records[sensor].suspicion = max(self._records[sensor].suspicion, min(suspicion, MAX_SUSPICION))
 
     def _suspect_implausible_motion(self, time_s: float, period_s: float) -> None:
-        """Robots have inertia, and mostly drive forwards."""
-        span_s, earlier_s = 0.3, time_s - max(period_s, 0.3)
-        steps = self._motion.raw(earlier_s - span_s, earlier_s), self._motion.raw(time_s - span_s, time_s)
-        for sensor, before, after in zip(TERMS, *steps, strict=True):
-            allowed_m = USUAL_ACCELERATION_M_S2 * (time_s - earlier_s) * span_s
-            chi2 = abs(after.travel - before.travel) ** 2 / (allowed_m**2 + before.variance_m2 + after.variance_m2)
+        """Robots have inertia and mostly drive forwards, and wheels that outrun the images are mostly spinning."""
+        span_s, earlier_s = 0.4, time_s - 0.5 - period_s
+        befores, afters = self._motion.raw(earlier_s - span_s, earlier_s), self._motion.raw(time_s - span_s, time_s)
+        spinning = afters[1].measured and afters[0].distance_m > (1 + 6 * SHARE) * afters[1].distance_m + FLOOR_M
+        for sensor, before, after in zip(TERMS, befores, afters, strict=True):
+            variance_m2 = (USUAL_ACCELERATION_M_S2 * (time_s - earlier_s) * span_s) ** 2
+            chi2 = abs(after.travel - before.travel) ** 2 / (variance_m2 + before.variance_m2 + after.variance_m2)
             backwards = (abs(after.travel) - after.travel.real) / (abs(after.travel) + FLOOR_M)
-            self._suspect(sensor, (chi2 + MAX_SUSPICION * backwards) / 2)
+            self._suspect(sensor, (chi2 + MAX_SUSPICION * backwards + VOTE * (spinning and sensor is ODOMETRY)) / 2)
 
     def _update_records(
         self,
