@@ -36,7 +36,7 @@ from crossview_ros.ground.motion import (
 ODOMETRY, CAMERA, GNSS = Sensor
 MATCHES = "matches"
 _Pair = tuple[Sensor, Sensor | str]
-WINDOWS = 1, 2, 4, 8, 16, 32, 64, 96  # in samples of the sparser sensor
+WINDOWS = 1, 2, 3, 5, 8, 16, 32, 64, 96  # in samples of the sparser sensor
 ODOMETRY_WINDOW_S = 4.0
 HOLD_S = 1.0  # a disagreement stands for this long
 STALE_S = 2.5
@@ -45,7 +45,7 @@ PROOF = np.array([10.0, math.radians(20), NAMING_S])  # the most travel, turning
 TURN_OWED_RAD_PER_M = 0.002  # a straight road pays that off too, slowly
 
 # What healthy sensors differ by, as sigmas: a share of the motion, a floor, and an error of their stamps.
-SHARE, FLOOR_M, TIMING_S = 0.04, 0.04, 0.015
+SHARE, FLOOR_M, TIMING_S = 0.04, 0.04, 0.01
 TURN_SHARE, TURN_RAD = 0.1, math.radians(1.0)  # the second in the root of a second
 
 # Minus the log of each sensor's prior odds of failing. With nothing else to go by, GNSS is kept, and then the wheels.
@@ -174,6 +174,8 @@ class SensorMonitor:
         insists = any(GNSS in pair for pair in conflicts) and self._rows[GNSS][-1].noise_m2
         self._insisted_s = self._insisted_s + period_s if insists or (GNSS in self.faults and not conflicts) else 0.0
         costs, extra = {}, votes | {GNSS: INSISTENCE_PER_S * self._insisted_s}
+        for sensor in self._motion.verdict(math.inf).outvoted:  # a verdict is not turned over by noise
+            extra[sensor] = extra.get(sensor, 0) - VOTE / 2
         for count in range(3):
             for culprits in map(frozenset, itertools.combinations(Sensor, count)):
                 if all(culprits.intersection(pair) for pair in conflicts) and (conflicts or not culprits):

@@ -271,8 +271,11 @@ class Motion:
         first = max(sum(start_s < since_s - 2 * HISTORY_S for start_s, _ in earlier) - 1, 0)
         self._verdicts = ((-math.inf, earlier[first][1]), *earlier[first + 1 :], (since_s, verdict))
         after = self.between(anchor.sample.time_s - before.time_s, anchor.sample.time_s)
-        if before.to(after).new_ground_m > MAX_PATH_ERROR_M:
-            self._anchor = anchor._replace(segment=anchor.segment + 1)
+        correction = before.to(after)  # so that what is stitched next fits what was stitched before the fault
+        sample = anchor.sample.then(Increment(0.0, correction.xy, correction.yaw_rad))
+        broken = correction.new_ground_m + math.sqrt(abs(correction.variance_m2)) > 2 * MAX_PATH_ERROR_M
+        self._odom_T_path @= anchor.sample.pose @ sample.pose.inverse()
+        self._anchor = anchor._replace(sample=sample, segment=anchor.segment + broken)
 
     def place(self, time_s: float) -> Placement:
         anchor, log_scale = self._anchor, float(self.calibration[TERMS[Sensor.CAMERA]][SCALE])
