@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ _CHANGE = torch.tensor(
         [0.10, 0.025, 0.03],  # concrete
         [0.20, 0.06, 0.18],  # foliage
         [0.15, 0.04, 0.03],  # building
-        [0.0, 0.0, 0.0],
+        [0.35, 0.12, 0.16],  # ballast
     ]
 ).repeat_interleave(REGIONS_PER_MATERIAL, 0)
 
@@ -43,6 +43,7 @@ class Land:
     roughness: Tensor
     terrain_m: Tensor
     solid_m: Tensor
+    vehicles: Tensor  # 1 where one stands
 
 
 def from_above(layers: Tensor, photographed: Tensor, dice: Dice) -> Tensor:
@@ -88,7 +89,8 @@ def from_the_ground(layers: Tensor, photographed: Tensor, travel_rad: Tensor, di
     rgb = rgb * _sunlight(torch.maximum(solid_m, leaves_m), solid_m, shade, dice)
     rgb = rgb * (1 - dice.uniform(0, 0.45) * blur((canopy_m > 0).float(), 3.0))
     terrain_m = blur(_channel(layers, Layer.RELIEF) - 128, 3.0) * RELIEF_STEP_M
-    return Land(rgb, torch.where(walls | (vehicles_m > 0), 0.2, roughness), terrain_m, solid_m)
+    vehicles = vehicles_m > 0
+    return Land(rgb, torch.where(walls | vehicles, 0.2, roughness), terrain_m, solid_m, vehicles.float())
 
 
 def snowed(land: Land, layers: Tensor, dice: Dice) -> Land:
@@ -97,7 +99,7 @@ def snowed(land: Land, layers: Tensor, dice: Dice) -> Land:
     road = _channel(layers, Layer.REGION) // REGIONS_PER_MATERIAL == Material.ASPHALT
     cover = (3 - 4 * blur(road.float(), 4.0, 8) + 0.8 * dice.texture(size)).clamp(0, 1) * (land.solid_m < 0.5)
     wet = blur(land.rgb, 2.0).mean(1, keepdim=True).expand_as(land.rgb) * 0.6
-    return Land(wet.lerp(0.88 + 0.025 * dice.texture(size), cover), land.roughness, land.terrain_m, land.solid_m)
+    return replace(land, rgb=wet.lerp(0.88 + 0.025 * dice.texture(size), cover))
 
 
 def exposed(rgb: Tensor, dice: Dice) -> Tensor:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from crossview_ros.model.layout import BLOCK_PX, TRAINING_RADIUS_M
-from crossview_ros.simulation import appearance, cover, mosaics
+from crossview_ros.simulation import appearance, conditions, cover, mosaics
 from crossview_ros.simulation.dice import Dice
 from crossview_ros.simulation.rasters import centres, sample
 from crossview_ros.simulation.worlds import catalogue
@@ -32,7 +32,8 @@ class Views:
     movable: Tensor  # (batch, 1, 224, 224)
     pose: Tensor  # (batch, 3): x, y and yaw of the base in the aerial frame
     matched: Tensor  # (batch,) bool: false where the aerial picture is of another place, though a similar one
-    cover: tuple[Tensor, ...] = ()  # where it is known: what each cell of the aerial and of the ground view holds
+    # Where it is known: what each cell of the aerial and of the ground view holds, and which ground pixels stand up.
+    cover: tuple[Tensor, ...] = ()
 
 
 class Atlas:
@@ -46,7 +47,7 @@ class Atlas:
         self._tracks: list[list[np.ndarray]] = []
         self._styles = np.array([plan.style for plan in plans])
         self._photographed = torch.tensor([plan.tile is not None for plan in plans], device=device).float()
-        workers = min(os.cpu_count() or 1, 1 + count // 16)
+        workers = min(len(os.sched_getaffinity(0)), 1 + count // 16)
         with ProcessPoolExecutor(workers, get_context("spawn")) as pool:
             for index, (layers, tracks) in enumerate((pool.map if workers > 1 else map)(catalogue.build, plans)):
                 self._layers[index] = torch.from_numpy(layers).permute(1, 2, 0)
@@ -56,7 +57,6 @@ class Atlas:
     def draw(self, batch: int, seed: int, mismatched: int = 0) -> Views:
         """Each pair is turned, rescaled and has the robot off its centre: a network cannot learn the answer's place."""
         rng, device = np.random.default_rng(seed), self._layers.device
-        dice = Dice(seed, batch, device)
         usable = np.flatnonzero([len(tracks) for tracks in self._tracks])
         worlds = rng.choice(usable, batch)
         # The last few show one style of world, and pass their aerial pictures round.
@@ -64,6 +64,16 @@ class Atlas:
         worlds[batch - mismatched :] = rng.choice(alike, mismatched, replace=len(alike) < mismatched)
         owner = torch.arange(batch, device=device)
         owner[batch - mismatched :] = owner[batch - mismatched :].roll(1)
+        # One view at a time stays in a CPU's cache, and takes two thirds as long.
+        parts = [self._render(some, rng) for some in np.split(worlds, batch if device.type == "cpu" else 1)]
+        aerial, imaged, ground, range_m, movable, travel, base_yaw, *covers = map(torch.cat, zip(*parts, strict=True))
+        matched = owner == torch.arange(batch, device=device)
+        pose, covers[0] = travel[owner] + base_yaw, covers[0][owner]
+        return Views(aerial[owner], imaged[owner], ground, range_m, movable, pose, matched, tuple(covers))
+
+    def _render(self, worlds: np.ndarray, rng: np.random.Generator) -> tuple[Tensor, ...]:
+        device = self._layers.device
+        dice = Dice(int(rng.integers(2**60)), len(worlds), device)
         placed = [_place(self._tracks[world], rng) for world in worlds]
         world_T_aerial, trail = (
             torch.tensor(np.array(part), device=device).float() for part in zip(*placed, strict=True)
@@ -77,15 +87,15 @@ class Atlas:
         edge = dice.uniform(0, math.tau)
         imaged = x_m * edge.cos() + y_m * edge.sin() < dice.uniform(0, 30) / dice.chance(0.08)
         _clear_the_way(layers, trail)
+        # From close by, paint stands out more than it does from the air.
+        layers[:, Layer.PAINT + 1, None].mul_(dice.uniform(1, 2.5)).clamp_max_(330)
         land = appearance.from_the_ground(layers, photographed, trail[:, :1, 2:, None], dice)
         rig = mosaics.Rig.draw(dice)
-        ground, range_m, movable = mosaics.render(land, trail, rig, dice)
+        ground, range_m, movable, upright = mosaics.render(conditions.dappled(land, layers, dice), trail, rig, dice)
         base_yaw = torch.nn.functional.pad(rig.base_yaw_rad.view(-1, 1), (2, 0))
         above = cover.of_land(layers, photographed)
-        covers = above[owner], cover.around(above, trail[:, 0] + base_yaw)
-        matched = owner == torch.arange(batch, device=device)
-        pose = trail[owner, 0] + base_yaw
-        return Views((aerial * imaged)[owner], imaged[owner], ground, range_m, movable, pose, matched, covers)
+        covers = above, cover.around(above, trail[:, 0] + base_yaw), upright
+        return aerial * imaged, imaged, ground, range_m, movable, trail[:, 0], base_yaw, *covers
 
 
 def _place(tracks: list[np.ndarray], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from crossview_ros.ground.movable import default_prior
 from crossview_ros.ground.view import MAX_RANGE_M, VIEW_GRID
+from crossview_ros.simulation import conditions
 from crossview_ros.simulation.appearance import Land, exposed
 from crossview_ros.simulation.dice import Dice
 from crossview_ros.simulation.rasters import blur, centres, look_up, sample
@@ -35,10 +37,10 @@ class Rig:
 
     @staticmethod
     def draw(dice: Dice) -> Rig:
-        single, panoramic = dice.chance(0.55) > 0, dice.uniform(0, 1)
-        panoramic = panoramic < torch.where(single, 0.55, 0.1)
+        single, panoramic = dice.chance(0.58) > 0, dice.uniform(0, 1)
+        panoramic = panoramic < torch.where(single, 0.36, 0.08)
         height_m = torch.where(dice.chance(0.75) > 0, dice.uniform(1.3, 3.0), dice.uniform(0.4, 1.3))
-        narrow = torch.where(dice.chance(0.85) > 0, dice.uniform(50, 120), dice.uniform(120, 220))
+        narrow = torch.where(dice.chance(0.85) > 0, dice.uniform(45, 115), dice.uniform(120, 220))
         turned = (panoramic & single) | (dice.chance(0.1) > 0)
         yaw_rad = torch.where(turned, dice.uniform(-math.pi, math.pi), 0.1 * dice.normal())
         return Rig(
@@ -47,17 +49,23 @@ class Rig:
             yaw_rad,
             torch.where(single | (dice.chance(0.5) > 0), yaw_rad, 0),
             dice.uniform(0, 2) * ~single,
-            height_m * dice.uniform(0.8, 2.6) * torch.where(panoramic, 1, 1.3),
-            torch.where(panoramic, dice.uniform(140, 350), dice.uniform(150, 700)),
+            height_m * dice.uniform(0.8, 2.6) * torch.where(panoramic, 1, 1.55),
+            torch.where(panoramic, dice.uniform(140, 350), dice.uniform(150, 1100)),
             torch.where(single, 1, (2 + dice.uniform(0, 2 * FRAMES)).long().clamp_max(FRAMES)),
         )
 
 
-def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Tensor, Tensor]:
-    """The colour, range and movable prior of each view, as in `GroundView` but (batch, channels, 224, 224).
+class Rendered(NamedTuple):
+    """As in `GroundView`, but (batch, channels, 224, 224)."""
 
-    `trail` is (batch, FRAMES, 3): the robot's poses in the land's frame, newest first.
-    """
+    rgb: Tensor
+    range_m: Tensor
+    movable: Tensor
+    upright: Tensor  # bool: the pixel shows something that stands up, not the ground where it is drawn
+
+
+def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> Rendered:
+    """`trail` is (batch, FRAMES, 3): the robot's poses in the land's frame, newest first."""
     size, half_m = VIEW_GRID.width, land.rgb.shape[-1] * VIEW_GRID.m_per_px / 2
     x_m, y_m, yaw_rad = trail[..., None, None].unbind(2)
     x_m, y_m = x_m + rig.ahead_m * yaw_rad.cos(), y_m + rig.ahead_m * yaw_rad.sin()
@@ -95,15 +103,23 @@ def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Ten
     rays = source, bearing + of_frame(yaw_rad - believed_yaw), slope
     steps_m = torch.cat([torch.arange(1, 101, device=dice.device) / 4, 26 * 1.06 ** age.flatten()])
     hits = cast(terrain_m, land.solid_m * (1 - flat), half_m, torch.cat([x_m, y_m, z_m], 2)[..., 0], rays, steps_m, 512)
-    rgb, roughness = sample(torch.cat([land.rgb, land.roughness], 1), hits.x_m, hits.y_m, half_m).split(3, 1)
+    surfaces = torch.cat([land.rgb, land.roughness, land.vehicles, terrain_m], 1)
+    rgb, roughness, vehicle, foot_m = sample(surfaces, hits.x_m, hits.y_m, half_m).split([3, 1, 1, 1], 1)
+    sides = conditions.upright_gain(hits.z_m - foot_m, vehicle, hits.x_m + 0.7 * hits.y_m, dice)
+    rgb = torch.where(hits.upright, rgb * sides, rgb)
+    depression = rig.height_m / distance_m
+    rgb = conditions.wet(rgb, (roughness < 0.04) & ~hits.upright, off_axis, depression, dice)
 
     # Grass and walls have texture of their own in the image, which projection draws out into streaks.
-    image_x, image_y = off_axis * 30 + 7 * source, rig.height_m / distance_m * dice.uniform(8, 40)
+    image_x, image_y = off_axis * 30 + 7 * source, depression * dice.uniform(8, 40)
     streaks = sample(dice.texture(256) + 0.15 * dice.noise(256, 4, 3), image_x, image_y, 20.0)
     rgb = rgb * (streaks * (roughness * (1 + hits.upright) * dice.uniform(0.3, 1.8) * (1 - flat))).exp()
     ahead_m = dice.uniform(6, 22) / dice.chance(0.12)
     followed = (distance_m * off_axis.cos() > ahead_m) & ((ahead_m * off_axis.tan() - dice.normal()).abs() < 0.95)
-    rgb = torch.where(followed, dice.uniform(0.05, 0.9) * (0.4 * streaks).exp(), rgb)
+    tail_m = rig.height_m * (1 - ahead_m.clamp_max(50) / distance_m)
+    tail = conditions.upright_gain(tail_m, torch.ones_like(tail_m), 8 * off_axis, dice)
+    rgb = torch.where(followed, dice.uniform(0.05, 0.9) * tail * (0.2 * streaks).exp(), rgb)
+    rgb = conditions.with_drops(rgb, off_axis, depression, dice)
     glare = 0.12 * dice.normal() * (bearing + dice.uniform(0, 7)).cos() + 0.008 * dice.normal() * (distance_m - 10)
     rgb = rgb * (of_frame(0.06 * dice.uniform(0, 1) * dice.normal(FRAMES)) + glare).exp()
 
@@ -112,9 +128,9 @@ def render(land: Land, trail: Tensor, rig: Rig, dice: Dice) -> tuple[Tensor, Ten
     taps_y = [view_y + bearing.sin() * footprint_m * t for t in (-0.8, -0.4, 0, 0.4, 0.8)]
     smeared = torch.stack([sample(rgb, x, y, VIEW_GRID.top_m) for x, y in zip(taps, taps_y, strict=True)]).mean(0)
     level = (smeared * seen).mean((1, 2, 3), keepdim=True) / seen.float().mean((2, 3), keepdim=True).clamp_min(1e-3)
-    smeared = smeared * (0.42 / level.clamp_min(0.02)) ** 0.6  # automatic exposure
+    smeared = conditions.clipped(smeared * (0.4 / level.clamp_min(0.05)) ** 0.55, dice)  # automatic exposure
     rgb = exposed(blur(smeared, dice.uniform(0.2, 0.7), 2), dice)
-    return rgb * seen, range_m, _movable(distance_m, rig.height_m) * seen
+    return Rendered(rgb * seen, range_m, _movable(distance_m, rig.height_m) * seen, (hits.upright | followed) & seen)
 
 
 def _movable(distance_m: Tensor, height_m: Tensor) -> Tensor:

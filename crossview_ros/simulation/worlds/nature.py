@@ -61,12 +61,12 @@ def plant(world: World, foliage: np.ndarray, away_m: np.ndarray, forest: float) 
     typical_m = rng.uniform(2, 4.5)
     for spot in spots[wooded | lone]:
         radius_m = typical_m * rng.uniform(0.6, 1.5)
-        _crown(world, spot, radius_m, radius_m * rng.uniform(2, 4), foliage, lumps, Layer.CANOPY)
+        crown(world, spot, radius_m, radius_m * rng.uniform(2, 4), foliage, lumps, Layer.CANOPY)
         trunk = box(spot, np.array([1.0, 0.0]), 0.25, 0.25)
         world.polygon(world.layers[Layer.SOLID], trunk, 40)
     for spot in spots[bushes & ~wooded]:
         radius_m = rng.uniform(0.4, 1.6)
-        _crown(world, spot, radius_m, radius_m * 1.3, foliage, lumps, Layer.SOLID)
+        crown(world, spot, radius_m, radius_m * 1.3, foliage, lumps, Layer.SOLID)
 
 
 def overhang(world: World, backdrop: World, away_m: np.ndarray) -> None:
@@ -77,7 +77,7 @@ def overhang(world: World, backdrop: World, away_m: np.ndarray) -> None:
         np.copyto(world.layers[channel], backdrop.layers[channel], where=crowns)
 
 
-def _crown(
+def crown(
     world: World, xy: np.ndarray, radius_m: float, height_m: float, foliage: np.ndarray, lumps: np.ndarray, layer: Layer
 ) -> None:
     rng, reach = world.rng, round(1.3 * radius_m / M_PER_PX)

@@ -22,7 +22,7 @@ def build_along(world: World, road: Road, shares: tuple[float, float, float], so
             kind = np.searchsorted(np.cumsum(shares), rng.random())
             if (abs(kerb) > world.half_m + 10).any() or kind == 3:
                 if rng.random() < 0.08:
-                    _driveway(world, kerb, along, rng.uniform(5, 30), Material.DIRT, soil)
+                    driveway(world, kerb, along, rng.uniform(5, 30), Material.DIRT, soil)
                 index += int(rng.uniform(10, 25))
             else:
                 index += int((_house, _block, _car_park)[kind](world, kerb, along))
@@ -36,7 +36,7 @@ def line_road(world: World, road: Road, paved: np.ndarray, traffic: float) -> No
         lanes += [(offset(road.xy, side * (road.width_m / 2 - 1.1)), rng.uniform(0, 0.6)) for side in (-1, 1)]
     for track, share in lanes:
         for centre, direction in zip(track[::7], tangents(track)[::7], strict=True):
-            _vehicle(world, centre, direction, share)
+            vehicle(world, centre, direction, share)
     for side in (-1, 1):
         edge = offset(road.xy, side * (road.width_m / 2 + rng.uniform(0.7, 3)))
         for centre in edge[rng.integers(30) :: rng.integers(25, 60)]:
@@ -61,11 +61,11 @@ def _house(world: World, kerb: np.ndarray, along: np.ndarray) -> float:
                 material, tone = (Material.FOLIAGE, [55, 80, 45]) if hedge else (Material.BUILDING, colour)
                 world.erect(front, material, tone, rng.uniform(0.7, 2))
         gate = kerb + along * rng.choice([-1, 1]) * width_m * rng.uniform(0.3, 0.6)
-        _driveway(world, gate, along, setback_m + 2, Material.CONCRETE, colour)
-        _vehicle(world, gate + inward * max(setback_m - 2.5, 4), inward, 0.4)
+        driveway(world, gate, along, setback_m + 2, Material.CONCRETE, colour)
+        vehicle(world, gate + inward * max(setback_m - 2.5, 4), inward, 0.4)
         if rng.random() < 0.4:
             world.surface(box(kerb + inward * (setback_m / 2 + 1), along, 1, setback_m), Material.CONCRETE, colour)
-        _building(world, centre, along, (width_m, depth_m), rng.uniform(3, 8))
+        building(world, centre, along, (width_m, depth_m), rng.uniform(3, 8))
     return width_m + rng.uniform(4, 14)
 
 
@@ -77,7 +77,7 @@ def _block(world: World, kerb: np.ndarray, along: np.ndarray) -> float:
         if rng.random() < 0.7:
             forecourt = box(kerb + inward * (setback_m / 2 + 0.5), along, width_m + 3, setback_m)
             world.surface(forecourt, Material.CONCRETE, asphalt(rng) * 1.15)
-        _building(world, centre, along, (width_m, depth_m), rng.uniform(4, 22))
+        building(world, centre, along, (width_m, depth_m), rng.uniform(4, 22))
     return width_m + rng.choice([1.5, 7])
 
 
@@ -90,7 +90,7 @@ def _car_park(world: World, kerb: np.ndarray, along: np.ndarray) -> float:
         return 10
     colour, full, paint = asphalt(rng), rng.uniform(0, 0.8), rng.uniform(90, 255)
     world.surface(box(outline.mean(axis=0), along, width_m + 0.7, depth_m + 0.7), Material.CONCRETE, [185, 182, 175])
-    _driveway(world, kerb + along * (width_m / 2 - 3), along, setback_m + 2, Material.ASPHALT, colour)
+    driveway(world, kerb + along * (width_m / 2 - 3), along, setback_m + 2, Material.ASPHALT, colour)
     world.surface(outline, Material.ASPHALT, colour)
     world.polygon(world.taken, outline)
     for aisle in range(aisles):
@@ -104,11 +104,11 @@ def _car_park(world: World, kerb: np.ndarray, along: np.ndarray) -> float:
                 if rng.random() < 0.06:
                     world.surface(box(edge + along * BAY_M / 2, along, 2.2, 4.8), Material.GRASS, [90, 115, 65])
                 elif bay < bays:
-                    _vehicle(world, edge + along * BAY_M / 2, inward, full)
+                    vehicle(world, edge + along * BAY_M / 2, inward, full)
     return width_m + 3
 
 
-def _driveway(
+def driveway(
     world: World, kerb: np.ndarray, along: np.ndarray, length_m: float, material: Material, colour: np.ndarray
 ) -> None:
     rng = world.rng
@@ -120,7 +120,7 @@ def _driveway(
     world.polygon(world.taken, outline)
 
 
-def _building(
+def building(
     world: World, centre: np.ndarray, along: np.ndarray, size_m: tuple[float, float], height_m: float
 ) -> None:
     rng = world.rng
@@ -138,7 +138,7 @@ def _building(
         world.erect(fitting, Material.BUILDING, colour * rng.uniform(0.5, 1.4), height_m + 0.6)
 
 
-def _vehicle(world: World, centre: np.ndarray, direction: np.ndarray, share: float) -> None:
+def vehicle(world: World, centre: np.ndarray, direction: np.ndarray, share: float) -> None:
     rng = world.rng
     for layer in world.layers[Layer.VEHICLES : Layer.VEHICLES + 2]:
         if rng.random() < share:

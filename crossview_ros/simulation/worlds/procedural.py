@@ -1,4 +1,4 @@
-"""Towns, suburbs, countryside, car parks and parks, from a seed."""
+"""Towns, suburbs, city streets, countryside, car parks and parks, from a seed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossview_ros.errors import CrossviewError
-from crossview_ros.simulation.worlds import nature, plots, roads
+from crossview_ros.simulation.worlds import nature, plots, roads, streets
 from crossview_ros.simulation.worlds.world import World
 
 
@@ -21,6 +21,9 @@ class Style:
     frontage: tuple[float, float, float]  # the chances of a house, a block and a car park
     fields: int
     forest: float  # the largest wooded share
+    crowded: bool = False  # parked cars, hedges, walls and rows of trees line the roads
+    marked: bool = True
+    trams: float = 0.0  # the chance of tracks along the main road
 
 
 STYLES = {
@@ -29,6 +32,8 @@ STYLES = {
     "country": Style(False, (1, 2, 2, 2, 2, 2, 3, 4), (2.7, 3.8), 1.0, 0.007, (0.12, 0.01, 0.01), 9, 1.0),
     "car_park": Style(True, (2,), (2.8, 3.5), 2.0, 0.02, (0.0, 0.15, 0.85), 2, 0.2),
     "park": Style(False, (1,), (1.5, 3.0), 7.0, 0.045, (0.03, 0.03, 0.02), 5, 0.6),
+    "street": Style(True, (1, 2, 2, 2), (2.6, 4.2), 2.5, 0.012, (0.6, 0.2, 0.03), 3, 0.3, crowded=True, marked=False),
+    "avenue": Style(True, (2, 2, 3, 4, 5), (2.8, 3.8), 2.5, 0.008, (0.2, 0.5, 0.1), 3, 0.3, crowded=True, trams=0.35),
 }
 
 
@@ -49,12 +54,20 @@ def generate(seed: int, kind: str, size_px: int = 1024, backdrop: World | None =
     network = roads.plan_roads(world, rng.choice(style.lanes), rng.uniform(*style.lane_m), side_roads, style.bend)
     keep_left = rng.random() < 0.2
     world.tracks += [track for road in network for track in roads.lane_tracks(road, keep_left)]
-    away_m = roads.pave(world, network, style.urban, soil, grass)
+    away_m = roads.pave(world, network, style.urban, style.marked, soil, grass)
     if backdrop:
         nature.overhang(world, backdrop, away_m)
     roads.bank(world, away_m, 0.25 if style.urban else 1.0)
+    if style.crowded:
+        if rng.random() < style.trams:
+            streets.lay_tracks(world, network[0], away_m)
+        streets.raise_kerbs(world, away_m)
+        for road in network:
+            streets.line_kerbs(world, road, away_m, style.marked)
+            streets.enclose(world, road, foliage)
+            streets.plant_rows(world, road, away_m, foliage)
     for road in network:
         plots.build_along(world, road, style.frontage, soil)
-        plots.line_road(world, road, away_m == 0, (0.06 if style.urban else 0.02) * (road.lanes > 1))
+        plots.line_road(world, road, away_m == 0, (0.06 if style.urban and style.marked else 0.02) * (road.lanes > 1))
     nature.plant(world, foliage, away_m, 0.0 if backdrop else style.forest * rng.random())
     return world

@@ -64,7 +64,7 @@ def plan_roads(world: World, lanes: int, lane_m: float, side_roads: int, bend: f
     return roads
 
 
-def pave(world: World, roads: list[Road], urban: bool, soil: np.ndarray, grass: np.ndarray) -> np.ndarray:
+def pave(world: World, roads: list[Road], urban: bool, marked: bool, soil: np.ndarray, grass: np.ndarray) -> np.ndarray:
     """Lay the roads with what lines them, and return each pixel's distance from them."""
     rng, mask = world.rng, world.blank()
     for road in roads:
@@ -102,7 +102,7 @@ def pave(world: World, roads: list[Road], urban: bool, soil: np.ndarray, grass: 
                 world.surface(strip > 0, Material.ASPHALT, asphalt(rng))
     world.taken |= away_m < edge_m
     _wear(world, roads, away_m == 0)
-    if not unpaved and roads[0].lane_m > 2.4:
+    if marked and not unpaved and roads[0].lane_m > 2.4:
         _mark(world, roads, urban)
     return away_m
 

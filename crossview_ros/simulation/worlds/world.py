@@ -28,6 +28,7 @@ class Material(IntEnum):
     CONCRETE = 4
     FOLIAGE = 5
     BUILDING = 6
+    BALLAST = 7
 
 
 class Layer(IntEnum):
