@@ -28,7 +28,7 @@ from crossview_ros.matching.interface import (
     Query,
     SearchWindow,
 )
-from crossview_ros.matching.map_cache import MapCache, Square, blend
+from crossview_ros.matching.map_cache import MapCache, Square, blended
 from crossview_ros.matching.replaying import GPU_LOCK, Function, Replayed
 from crossview_ros.matching.resampling import resample
 from crossview_ros.matching.search import Found, search
@@ -56,6 +56,7 @@ RECIPE = "default"
 _LEAST_SEEN = 0.005  # of the view: 10 m²
 _LEAST_IMAGED = 0.1  # of the ground that the view shows
 _LOOK_WEIGHT = 0.7  # of each of two looks at one image, which share most of their errors
+_FINE_RADIUS_M = 36.0  # the fine lattice has eight times the poses, which a wider search has no memory for
 _ENCODER_PREFIX = "encoder."
 
 # A search's raw result on the host, the yaws and places that it tried, and which of those poses have imagery.
@@ -114,7 +115,9 @@ class DefaultMatcher:
     @torch.no_grad()
     def locate(self, query: Query, features: Callable[[Square], MapFeatures | None]) -> Located | None:
         window, square = query.window, Square.around(query.window)
-        yaws_rad = _yaws(window)
+        has_fine_stage = self.network.architecture.fine_stage and self.calibration.fine_weight != 0
+        split = 2 if has_fine_stage and window.radius_m <= _FINE_RADIUS_M else 1
+        yaws_rad = _yaws(window, split)
         reach = math.ceil(window.radius_m / CELL_M)
         # The search is centred on the cell corner nearest the window's centre.
         shift = np.rint((window.centre.xy - square.centre_m) / CELL_M).astype(int)
@@ -123,20 +126,25 @@ class DefaultMatcher:
         normal = np.random.default_rng(abs(query.stamp_ns)).standard_normal(
             (self._samples, 1, VIEW_TOKENS, VIEW_TOKENS)
         )
-        grid = Grid.around(origin_m[0], origin_m[1], CELL_M, 2 * reach + 1)
-        temperature, given = self.calibration.temperature, np.zeros((len(yaws_rad), 1), np.float32)
+        grid = Grid.around(origin_m[0], origin_m[1], CELL_M / split, 2 * split * reach + 1)
+        gains = np.array([1 / self.calibration.temperature, self.calibration.fine_weight])
+        given = np.zeros((len(yaws_rad), 1), np.float32)
         if query.second_look:
-            temperature /= _LOOK_WEIGHT
+            gains *= _LOOK_WEIGHT
             given = _LOOK_WEIGHT * resample(query.second_look, yaws_rad, grid).reshape(len(yaws_rad), -1)
         with self._exclusive:
             if (aerial := features(square)) is None:
                 return None
             side = VIEW_PX // CELL_PX + 2 * reach
-            cells, fine = _crop(aerial.cells, shift, side), _crop(aerial.fine, shift * (CELL_PX // FINE_PX), 2 * side)
-            small = (torch.tensor(each).float() for each in (normal, yaws_rad, numbers, temperature, given))
-            outputs = self._update(*_tensors(query.view), aerial.tokens, cells, fine, *small)
+            cells, rasters = _crop(aerial.cells, shift, side), (aerial.fine, aerial.ridges)[:split]
+            fine = [_crop(each, shift * (CELL_PX // FINE_PX), 2 * side) for each in rasters if each is not None]
+            small = (torch.tensor(each).float() for each in (normal, yaws_rad, numbers, gains, given))
+            outputs = self._update(*_tensors(query.view), *small, aerial.tokens, cells, *fine)
             found, coverage = Found(*(tensor.cpu() for tensor in outputs)), cells[0, COVERAGE_CHANNEL].float().cpu()
-        return found, yaws_rad, grid, _imaged(query.view.seen, coverage.numpy(), yaws_rad)
+        imaged = _imaged(query.view.seen, coverage.numpy(), yaws_rad[::split])
+        if imaged is not None:
+            imaged = imaged[np.ix_(*(np.arange(count) // split for count in found.log_ratio.shape))]
+        return found, yaws_rad, grid, imaged
 
     def warm_up(self) -> None:
         """Plan a drive's kernels now, so that no frame waits for that. A GPU captures a graph for each window."""
@@ -150,17 +158,17 @@ class DefaultMatcher:
             view = GroundView(noise[:VIEW_PX, :VIEW_PX], range_m, np.zeros_like(range_m))
             self.locate(
                 Query(0, view, SearchWindow(Pose2(), radius_m, math.radians(yaw_range_deg))),
-                lambda square: MapFeatures(*(blend(square, {(0, 0): raster}) for raster in block)),
+                lambda square: blended(square, {(0, 0): block}),
             )
 
     def _search(self, rgb: Tensor, range_m: Tensor, movable: Tensor, *rest: Tensor) -> Found:
-        tokens, cells, fine, normal, yaws_rad, numbers, temperature, given = rest
+        normal, yaws_rad, numbers, gains, given, *rasters = rest
+        aerial = MapFeatures(*rasters)
         picture = ground_picture(self.encoder, _colours(rgb), range_m[None, None])
         self.on_stage("encoder")
-        ground = self.network.encode_ground(picture, movable[None, None], normal, tokens)
+        ground = self.network.encode_ground(picture, movable[None, None], normal, aerial.tokens)
         self.on_stage("attention and dropout")
-        aerial = MapFeatures(tokens, cells, fine)
-        return search(self.network, ground, aerial, yaws_rad, numbers, temperature, given, self._refine)
+        return search(self.network, ground, aerial, yaws_rad, numbers, gains, given, self._refine)
 
 
 class BoundMatcher:
@@ -190,18 +198,20 @@ class BoundMatcher:
             query,
             PoseScores(found.log_ratio.numpy(), yaws_rad, grid, imaged),
             Pose2(grid.xs.mean() + east, grid.ys.mean() + north, wrap_rad(yaw_rad)),
-            calibration.covariance(found.covariance.double().numpy(), probability, query.window),
+            calibration.covariance(found.covariance.double().numpy(), probability, query.window, grid.m_per_px),
             probability,
             float(found.sample_poses[:, :2].var(0, correction=0).sum().sqrt()),
             evidence,
         )
 
 
-def _yaws(window: SearchWindow) -> np.ndarray:
+def _yaws(window: SearchWindow, split: int) -> np.ndarray:
+    """The coarse stage's yaws, with each step split into so many."""
     step_rad = math.tau / YAW_STEPS
     reach = max(math.ceil(window.yaw_range_rad / step_rad), 1)
     count = min(2 * reach + 1, YAW_STEPS)
-    return window.centre.yaw_rad + step_rad * (np.arange(count) - count // 2)
+    steps = np.arange(split * count if count == YAW_STEPS else split * (count - 1) + 1) / split
+    return window.centre.yaw_rad + step_rad * (steps - count // 2)
 
 
 def _imaged(seen: np.ndarray, coverage: np.ndarray, yaws_rad: np.ndarray) -> np.ndarray | None:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 UNIT_M = 2 * TOKEN_M
 _BLOCK_HALF = BLOCK_PX // TOKEN_PX // 4
 _STRIDE = 11  # blocks overlap by three units
-_CAPACITY = 64  # 3 MB each: more than the widest search and the road ahead need together
+_CAPACITY = 64  # 4 MB each: more than the widest search and the road ahead need together
 _RETRY_S = 5.0
 
 Key = tuple[int, int]
@@ -104,8 +104,7 @@ class MapCache:
             return None
         identity, last = [id(features) for features in parts.values()], self._last
         if not (last and last[:2] == (square, identity)):
-            layers = (blend(square, {key: part[index] for key, part in parts.items()}) for index in range(3))
-            self._last = last = square, identity, MapFeatures(*layers), parts  # the parts keep their ids in use
+            self._last = last = square, identity, blended(square, parts), parts  # the parts keep their ids in use
         return last[2]
 
     def _read(self, key: Key, before: _Block | None) -> _Block:
@@ -122,6 +121,11 @@ def _featureless(rgb: np.ndarray) -> np.ndarray:
     """Fill that stands in for missing imagery: no photo is the same colour over 9 m."""
     spread = cv2.morphologyEx(rgb[..., 1].copy(), cv2.MORPH_GRADIENT, np.ones((45, 45), np.uint8))
     return cv2.dilate((spread == 0).view(np.uint8), np.ones((45, 45), np.uint8)) > 0
+
+
+def blended(square: Square, blocks: dict[Key, MapFeatures]) -> MapFeatures:
+    layers = zip(*blocks.values(), strict=True)
+    return MapFeatures(*(blend(square, dict(zip(blocks, each, strict=True))) for each in layers if each[0] is not None))
 
 
 def blend(square: Square, blocks: dict[Key, Tensor]) -> Tensor:

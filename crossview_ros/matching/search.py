@@ -11,10 +11,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
-from crossview_ros.model.correlation import correlate
-from crossview_ros.model.layout import CELL_M, HEADING_BINS, YAW_STEPS
+from crossview_ros.model.correlation import correlate, halving
+from crossview_ros.model.layout import CELL_M, FINE_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
+from crossview_ros.model.ridges import RIDGE_HARMONICS
 
 _BIN_YAWS = YAW_STEPS // HEADING_BINS
 _SAMPLED_YAWS = 5  # at a region's other yaws, the samples of a wide search share their mean's scores
@@ -42,27 +44,41 @@ def search(
     aerial: MapFeatures,
     yaws_rad: Tensor,
     prior: Tensor,
-    temperature: Tensor,
+    gains: Tensor,
     given: Tensor,
     refine: bool,
 ) -> Found:
     """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre.
 
-    `given` (yaws, places or 1) is added to every sample's scores.
+    `gains` multiply the coarse and the fine scores. `given` (yaws, places or 1) is added to every sample's scores.
+    Where the map has ridges, the lattice is the fine one: every other of its poses is the coarse stage's.
     """
     side = aerial.cells.shape[-1] - ground.cells.shape[-1] + 1
-    steps_m = (torch.arange(side, device=prior.device) - (side - 1) / 2) * CELL_M
+    circle = len(yaws_rad) == YAW_STEPS * (split := 1 if aerial.ridges is None else 2)
+    coarse_yaws, count = yaws_rad[::split], split * (side - 1) + 1
+    steps_m = (torch.arange(count, device=prior.device) - (count - 1) / 2) * (CELL_M if split == 1 else FINE_M)
     xy = torch.stack(torch.broadcast_tensors(steps_m, -steps_m[:, None]), -1).flatten(0, 1)
     log_prior = _log_prior(xy, prior).log_softmax(0) - math.log(len(yaws_rad))
 
     def scores(cells: Tensor, yaws: Tensor) -> Tensor:
         sectors = 4 if len(yaws) == YAW_STEPS else 1
         found = correlate(cells[None], aerial.cells, yaws.chunk(sectors)[0][None], sectors, aerial.tokens.dtype)
-        return found[0].flatten(2) / temperature
+        found = found[0] * gains[0]
+        if split > 1:
+            halves = halving(side, False, found.device)
+            found = halves @ found @ halves.T
+        return found.flatten(2)
+
+    if aerial.ridges is not None and ground.ridges is not None:
+        sectors = 4 if circle else 1
+        yaws = yaws_rad.chunk(sectors)[0][None]
+        aligned = correlate(ground.ridges[None], aerial.ridges, yaws, sectors, harmonics=RIDGE_HARMONICS)
+        given = given + gains[1] * aligned[0, 0].flatten(1)
 
     # Scores are linear in the features, so a wide search needs only the mean sample until it has its region.
-    wide = len(yaws_rad) > _BIN_YAWS
-    sampled = scores(ground.cells.mean(0, keepdim=True) if wide else ground.cells, yaws_rad) + given
+    wide = len(coarse_yaws) > _BIN_YAWS
+    sampled = scores(ground.cells.mean(0, keepdim=True) if wide else ground.cells, coarse_yaws)
+    sampled = (sampled if split == 1 else halving(len(coarse_yaws), circle, prior.device) @ sampled) + given
     log_ratio = sampled.mean(0)
     together = (log_ratio + log_prior).logsumexp(1)
     by_yaw = together.softmax(0)
@@ -71,7 +87,7 @@ def search(
     turns = wrap_rad(yaws_rad - yaws_rad[:, None])
     best = ((turns.abs() < math.pi / HEADING_BINS).float() @ by_yaw + by_yaw).argmax()[None]
     turns, best_yaw = turns.index_select(0, best)[0], yaws_rad.index_select(0, best)
-    region = turns.abs().topk(min(_BIN_YAWS, len(turns)), largest=False).indices
+    region = turns.abs().topk(min(split * (_BIN_YAWS - 1) + 1, len(turns)), largest=False).indices
     sampled = sampled[:, region]
     if wide:
         likeliest = by_yaw[region].topk(_SAMPLED_YAWS).indices
@@ -94,8 +110,14 @@ def search(
         # The opposite heading puts the robot in the other lane, so a rival has its share in the position too.
         pull = torch.nn.functional.pad(share * (mean - middle)[:2], (0, 1))
         sample_poses, rival = sample_poses + pull, mean - middle - pull
-        covariance = (covariance + pull.outer(pull)).lerp(within + rival.outer(rival), share)
-    return Found(log_ratio.view(-1, side, side), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0))
+        apart = within + rival.outer(rival)
+        covariance = (covariance + pull.outer(pull)).lerp(apart, share)
+        # A mixture's variance leaves a rival with under a quarter of the mass outside the 95% bound: widen that.
+        short = (apart[2, 2] / CHI2_95[1] - covariance[2, 2]).relu() * (share > 0)
+        covariance = covariance + torch.nn.functional.pad(short.view(1, 1), (2, 0, 2, 0))
+    return Found(
+        log_ratio.view(-1, count, count), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0)
+    )
 
 
 def _moments(logits: Tensor, xy: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:

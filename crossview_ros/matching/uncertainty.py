@@ -21,14 +21,17 @@ class Calibration:
     floor_rad: float = 0.01
     evidence_slope: float = 1.0
     evidence_offset: float = -0.5  # no evidence at all is no match
+    fine_weight: float = 1.0  # of the fine stage's scores, where there is one
 
     def probability(self, evidence: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.evidence_slope * evidence + self.evidence_offset) / 2)
 
-    def covariance(self, raw: np.ndarray, probability: float, window: SearchWindow) -> np.ndarray:
-        """A rejected match falls back, by degrees, on the window that it was given."""
+    def covariance(
+        self, raw: np.ndarray, probability: float, window: SearchWindow, cell_m: float = CELL_M
+    ) -> np.ndarray:
+        """A rejected match falls back, by degrees, on the window that it was given. `cell_m` is the lattice's."""
         # This takes the grid's variance from wide directions, and keeps narrow ones positive.
-        sharpened = raw @ np.linalg.solve(raw + _GRID_VARIANCE, raw)
+        sharpened = raw @ np.linalg.solve(raw + _GRID_VARIANCE * (cell_m / CELL_M) ** 2, raw)
         floor = np.diag([self.floor_m, self.floor_m, self.floor_rad]) ** 2
         prior = np.diag([window.sigma_m**2, window.sigma_m**2, window.yaw_range_rad**2 / 3])
         doubt = max(0.0, 1 - 2 * probability)

@@ -15,8 +15,8 @@ from crossview_ros.model.layout import CELL_PX
 WIDTH = 128
 CELL_CHANNELS = 20
 FINE_CHANNELS = 12
+FINE_WIDTH = 16
 _CELL_WIDTH = 64
-_FINE_WIDTH = 16
 
 
 class Picture(NamedTuple):
@@ -50,10 +50,10 @@ class Branch(nn.Module):
     def __init__(self, patch_channels: int) -> None:
         super().__init__()
         self.to_fine = nn.Sequential(
-            nn.Conv2d(8, 32, 4, 2, 1), nn.ReLU(), nn.Conv2d(32, _FINE_WIDTH, 3, padding=1), nn.ReLU()
+            nn.Conv2d(8, 32, 4, 2, 1), nn.ReLU(), nn.Conv2d(32, FINE_WIDTH, 3, padding=1), nn.ReLU()
         )
         self.to_cells = nn.Sequential(
-            nn.Conv2d(_FINE_WIDTH, _CELL_WIDTH, 4, 2, 1), _Residual(_CELL_WIDTH, 64), _Residual(_CELL_WIDTH, 64)
+            nn.Conv2d(FINE_WIDTH, _CELL_WIDTH, 4, 2, 1), _Residual(_CELL_WIDTH, 64), _Residual(_CELL_WIDTH, 64)
         )
         self.from_patches = nn.Sequential(nn.Linear(patch_channels, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH))
         self.from_cells = nn.Linear(_CELL_WIDTH, WIDTH)
@@ -62,8 +62,8 @@ class Branch(nn.Module):
         self.mix = _Residual(_CELL_WIDTH, 64)
         self.norm = nn.LayerNorm(_CELL_WIDTH)
         # Each head has one channel more than its features: the ground view's trust in each place.
-        self.cell_head = nn.Conv2d(_CELL_WIDTH, CELL_CHANNELS + 1 + len(HARMONICS) + _FINE_WIDTH, 1)
-        self.fine_head = nn.Conv2d(_FINE_WIDTH, FINE_CHANNELS + 1, 3, padding=1)
+        self.cell_head = nn.Conv2d(_CELL_WIDTH, CELL_CHANNELS + 1 + len(HARMONICS) + FINE_WIDTH, 1)
+        self.fine_head = nn.Conv2d(FINE_WIDTH, FINE_CHANNELS + 1, 3, padding=1)
         for layer in (*self.to_fine, self.to_cells[0]):
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight)
@@ -79,18 +79,20 @@ class Branch(nn.Module):
         detail = Detail(cells, fine, line_directions(picture.rgb, picture.known))
         return 4 * self.gate(tokens), detail  # the two gates start at a half each
 
-    def decode(self, tokens: Tensor, detail: Detail) -> Detail:
-        """Unnormalised features for correlation and for refinement, each with a last channel of trust.
+    def decode(self, tokens: Tensor, detail: Detail) -> tuple[Detail, Tensor]:
+        """Unnormalised features for correlation and for refinement, each with a last channel of trust, and the
+        context that the fine stage weighs its lines by.
 
         The lines come back weighted: a kerb's direction counts, and a shadow's does not.
         """
-        context = as_raster(self.from_tokens(tokens))
-        mixed = _per_pixel(self.norm, self.mix(_resized(context, detail.cells.shape[-1]) + detail.cells))
-        cells, gates, hint = self.cell_head(mixed).split([CELL_CHANNELS + 1, len(HARMONICS), _FINE_WIDTH], 1)
+        spread = as_raster(self.from_tokens(tokens))
+        mixed = _per_pixel(self.norm, self.mix(_resized(spread, detail.cells.shape[-1]) + detail.cells))
+        cells, gates, hint = self.cell_head(mixed).split([CELL_CHANNELS + 1, len(HARMONICS), FINE_WIDTH], 1)
         # Dropout samples of one view share the fine features, which are four times as many.
         hint = hint.unflatten(0, (len(detail.fine), -1)).mean(1).contiguous(memory_format=torch.channels_last)
-        fine = self.fine_head((_resized(hint, detail.fine.shape[-1]) + detail.fine).relu())
-        return Detail(cells, fine, (2 * (gates.float() - 1).sigmoid()[:, :, None] * detail.lines).flatten(1, 2))
+        context = (_resized(hint, detail.fine.shape[-1]) + detail.fine).relu()
+        lines = (2 * (gates.float() - 1).sigmoid()[:, :, None] * detail.lines).flatten(1, 2)
+        return Detail(cells, self.fine_head(context), lines), context
 
 
 def as_raster(tokens: Tensor) -> Tensor:

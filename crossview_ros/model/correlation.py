@@ -17,22 +17,29 @@ _FIELDS = 4  # a view is dealt out row by row into this many kernels, as a few l
 
 
 def correlate(
-    ground: Tensor, aerial: Tensor, yaws_rad: Tensor, sectors: int = 1, dtype: torch.dtype = torch.float32
+    ground: Tensor,
+    aerial: Tensor,
+    yaws_rad: Tensor,
+    sectors: int = 1,
+    dtype: torch.dtype = torch.float32,
+    harmonics: tuple[int, ...] = HARMONICS,
 ) -> Tensor:
     """The score of every shift at every yaw. A narrow search may be worked out in `dtype`.
 
     `ground` is (batch, samples, channels, n, n), `aerial` is (batch, channels, m, m) and `yaws_rad` is (batch, yaws).
     The result is (batch, samples, yaws, m − n + 1, m − n + 1). With `sectors` of 2 or 4, the yaws are repeated in each
     further half or quarter of the circle. Those come cheap: turning the map instead needs no interpolation.
+
+    The last channels are pairs: the cosine and sine of a direction times each of the even `harmonics`.
     """
     shifts, padded = aerial.shape[-1] - ground.shape[-1] + 1, [-(-aerial.shape[-1] // 8) * 8] * 2
     if ground.is_cpu and len(ground) == sectors == 1 and shifts <= _DIRECT_SHIFTS:
-        return _multiplied_out(ground, aerial, yaws_rad, dtype)
+        return _multiplied_out(ground, aerial, yaws_rad, dtype, harmonics)
     quarters = range(0, 4, 4 // sectors)
-    turned_maps = (aerial.float().rot90(-quarter, (2, 3)) for quarter in quarters)
+    turned_maps = (_quarter_turned(aerial.float(), quarter, harmonics) for quarter in quarters)
     spectra = [torch.fft.rfft2(each, padded).conj().resolve_conj()[:, None, :, None] for each in turned_maps]
     products: list[list[Tensor]] = [[] for _ in spectra]
-    for turned in _turned(ground, yaws_rad):
+    for turned in _turned(ground, yaws_rad, harmonics):
         transformed = torch.fft.rfft2(turned, padded)
         for found, spectrum in zip(products, spectra, strict=True):
             found.append((transformed * spectrum).sum(2))
@@ -40,10 +47,20 @@ def correlate(
     return torch.cat([part.rot90(quarter, (3, 4)) for part, quarter in zip(parts, quarters, strict=True)], 2)
 
 
-def _multiplied_out(ground: Tensor, aerial: Tensor, yaws_rad: Tensor, dtype: torch.dtype) -> Tensor:
+def _quarter_turned(aerial: Tensor, quarters: int, harmonics: tuple[int, ...]) -> Tensor:
+    plain, *pairs = aerial.rot90(-quarters, (2, 3)).split(
+        [aerial.shape[1] - 2 * len(harmonics)] + [2] * len(harmonics), 1
+    )
+    signed = (-pair if quarters * harmonic % 4 else pair for pair, harmonic in zip(pairs, harmonics, strict=True))
+    return torch.cat([plain, *signed], 1)
+
+
+def _multiplied_out(
+    ground: Tensor, aerial: Tensor, yaws_rad: Tensor, dtype: torch.dtype, harmonics: tuple[int, ...]
+) -> Tensor:
     _, samples, channels, size, _ = ground.shape
     kernels = ground.new_empty((samples, yaws_rad.shape[1], _FIELDS, size // _FIELDS, size, channels), dtype=dtype)
-    for index, turned in enumerate(_turned(ground, yaws_rad)):
+    for index, turned in enumerate(_turned(ground, yaws_rad, harmonics)):
         kernels[:, index] = turned[0, :, :, 0].unflatten(2, (-1, _FIELDS)).permute(0, 3, 2, 4, 1)
     aerial = aerial.to(dtype, memory_format=torch.channels_last)
     fields = F.conv2d(aerial, kernels.flatten(0, 2).permute(0, 3, 1, 2), dilation=(_FIELDS, 1))
@@ -51,20 +68,17 @@ def _multiplied_out(ground: Tensor, aerial: Tensor, yaws_rad: Tensor, dtype: tor
     return torch.stack([fields[:, :, :, row, row : row + fields.shape[-1]] for row in range(_FIELDS)]).sum(0)
 
 
-def _turned(ground: Tensor, yaws_rad: Tensor) -> Iterator[Tensor]:
-    """The views at a few yaws at a time, (batch, samples, channels, yaws, n, n).
-
-    The last channels are `line_directions`, whose values turn too.
-    """
+def _turned(ground: Tensor, yaws_rad: Tensor, harmonics: tuple[int, ...]) -> Iterator[Tensor]:
+    """The views at a few yaws at a time, (batch, samples, channels, yaws, n, n). Directions turn too."""
     table = ground.flatten(1, 2).permute(0, 2, 3, 1).flatten(0, 2).float().contiguous()
-    phases = torch.stack([(1j * harmonic * yaws_rad).exp() for harmonic in HARMONICS], -1)[:, :, None, None, None]
+    phases = torch.stack([(1j * harmonic * yaws_rad).exp() for harmonic in harmonics], -1)[:, :, None, None, None]
     at_once = _YAWS_AT_ONCE[ground.device.type]
     chunks = (each.split(at_once, 1) for each in (*_turning(yaws_rad, ground.shape[-1]), phases))
     for pixels, weights, phase in zip(*chunks, strict=True):
         # As grid_sample would, which on a CPU takes six times as long.
         turned = F.embedding_bag(pixels.flatten(0, 3), table, per_sample_weights=weights.flatten(0, 3), mode="sum")
         turned = turned.view(*pixels.shape[:4], *ground.shape[1:3])
-        torch.view_as_complex(turned[..., -2 * len(HARMONICS) :].unflatten(-1, (-1, 2))).mul_(phase)
+        torch.view_as_complex(turned[..., -2 * len(harmonics) :].unflatten(-1, (-1, 2))).mul_(phase)
         yield turned.permute(0, 4, 5, 1, 2, 3)
 
 
@@ -79,6 +93,16 @@ def _turning(yaws_rad: Tensor, size: int) -> tuple[Tensor, Tensor]:
     first = (top * size + left).int() + size**2 * torch.arange(len(u), device=u.device).int().view(-1, 1, 1, 1)
     pixels = torch.stack([first, first + 1, first + size, first + size + 1], -1)
     return pixels, torch.stack([row * column for row in along for column in across], -1)
+
+
+def halving(count: int, wraps: bool, device: torch.device) -> Tensor:
+    """The matrix that keeps `count` values and puts one between each two, by cubic interpolation."""
+    at = torch.arange(2 * count - 1 + wraps, device=device)[:, None] / 2
+    taps = torch.arange(-1, count + 2, device=device)
+    apart = (at - taps).abs()
+    weights = (apart == 0) + (apart == 0.5) * (9 / 16) - (apart == 1.5) / 16
+    source = taps % count if wraps else taps.clamp(0, count - 1)
+    return weights @ (source[:, None] == torch.arange(count, device=device)).float()
 
 
 def compare_points(points_m: Tensor, descriptors: Tensor, aerial: Tensor, poses: Tensor) -> Tensor:

@@ -46,21 +46,21 @@ def export_onnx(encoder: Encoder, network: Network, samples: int, folder: Path) 
         "tokens": torch.randn(1, WIDTH, side, side),
     }
     graphs = {
-        folder / "map.onnx": (MapGraph(encoder, network), block, MapFeatures._fields),
-        folder / "ground.onnx": (GroundGraph(encoder, network), view, GroundFeatures._fields),
+        folder / "map.onnx": (MapGraph(encoder, network), block),
+        folder / "ground.onnx": (GroundGraph(encoder, network), view),
     }
     folder.mkdir(parents=True, exist_ok=True)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    for path, (graph, inputs, outputs) in graphs.items():
+    for path, (graph, inputs) in graphs.items():
         with torch.no_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
-            graph(*inputs.values())  # fills the encoder's table of positions, which becomes a constant
+            outputs = graph(*inputs.values())  # fills the encoder's table of positions, which becomes a constant
             torch.onnx.export(
                 graph,
                 tuple(inputs.values()),
                 path,
                 input_names=list(inputs),
-                output_names=outputs,
+                output_names=[name for name, value in outputs._asdict().items() if value is not None],
                 opset_version=OPSET,
                 dynamo=True,
                 external_data=False,

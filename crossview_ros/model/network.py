@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -27,6 +27,7 @@ from crossview_ros.model.layout import (
     VIEW_RADIUS_M,
 )
 from crossview_ros.model.pose_query import PoseQuery
+from crossview_ros.model.ridges import RidgeStage
 
 VIEW_TOKENS = VIEW_PX // TOKEN_PX
 COVERAGE_CHANNEL = CELL_CHANNELS - 1  # of a map's cells: the share of each that has imagery
@@ -41,6 +42,7 @@ class Architecture:
     layers: int = 2
     cross_attention: bool = True
     dropout: bool = True
+    fine_stage: bool = False  # weights of format 1 do not name it, and have none
 
 
 class MapFeatures(NamedTuple):
@@ -49,6 +51,7 @@ class MapFeatures(NamedTuple):
     tokens: Tensor
     cells: Tensor
     fine: Tensor
+    ridges: Tensor | None = None  # the fine stage's
 
 
 class GroundFeatures(NamedTuple):
@@ -58,6 +61,8 @@ class GroundFeatures(NamedTuple):
     points_m: Tensor  # (rows, points, 2), in the base frame
     descriptors: Tensor  # (rows, channels, points)
     summary: Tensor  # (rows, width)
+    ridges: Tensor | None = None  # (views, channels, 112, 112): the fine stage's, which a view's samples share
+    upright: Tensor | None = None  # (views, 1, 112, 112): the logit that something stands there
 
 
 class Network(nn.Module):
@@ -75,6 +80,13 @@ class Network(nn.Module):
         self.cross_attention = nn.ModuleList(Attention(WIDTH, 4) for _ in range(crossings))
         self.pose_query = PoseQuery(WIDTH)
         self.log_scales = nn.Parameter(torch.full((2,), 0.05))
+        self.ridge_stage = RidgeStage() if architecture.fine_stage else None
+        self.register_load_state_dict_pre_hook(Network._follow_checkpoint)
+
+    def _follow_checkpoint(self, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+        """A run that began without a fine stage goes on without one."""
+        if not any(name.startswith(f"{prefix}ridge_stage.") for name in state):
+            self.architecture, self.ridge_stage = replace(self.architecture, fine_stage=False), None
 
     def encode_map(self, picture: Picture) -> MapFeatures:
         """One block of imagery. Nothing in it depends on the ground view, so it can be cached."""
@@ -82,7 +94,7 @@ class Network(nn.Module):
         tokens, positions = tokens + self.aerial_places, _positions(tokens)
         for layer in self.aerial_attention:
             tokens = layer(tokens, positions)
-        cells, fine, lines = self.aerial.decode(tokens, detail)
+        (cells, fine, lines), context = self.aerial.decode(tokens, detail)
         # The constant channel meets the ground view's offset: no imagery then scores exactly 0.
         cells = torch.cat([_unit(cells[:, :-2]), torch.ones_like(lines[:, :1]), lines], 1)
         known = picture.known.float()
@@ -90,6 +102,7 @@ class Network(nn.Module):
             as_raster(tokens) * F.avg_pool2d(known, TOKEN_PX).to(tokens.dtype),
             cells * F.avg_pool2d(known, CELL_PX),
             _unit(fine[:, :-1]) * F.avg_pool2d(known, FINE_PX),
+            self.ridge_stage.encode_map(picture, context) if self.ridge_stage else None,
         )
 
     def encode_ground(self, picture: Picture, movable: Tensor, normal: Tensor, map_tokens: Tensor) -> GroundFeatures:
@@ -111,7 +124,7 @@ class Network(nn.Module):
             tokens = layer(tokens, positions)
             if self.cross_attention:
                 tokens = self.cross_attention[index](tokens, positions, others, other_positions)
-        cells, fine, lines = self.ground.decode(tokens, detail)
+        (cells, fine, lines), context = self.ground.decode(tokens, detail)
         cell_scale, fine_scale = (4 * self.log_scales.float()).exp()
 
         trust = _trust(cells, known, keep)
@@ -123,7 +136,8 @@ class Network(nn.Module):
         side = fine.shape[-1]
         column, row = (at.float() - (side - 1) / 2 for at in (chosen[:, 0] % side, chosen[:, 0] // side))
         points_m = torch.stack([column, -row], -1) * FINE_M
-        return GroundFeatures(cells, points_m, descriptors, tokens.mean(1))
+        ridges = self.ridge_stage.encode_ground(picture, context) if self.ridge_stage else ()
+        return GroundFeatures(cells, points_m, descriptors, tokens.mean(1), *ridges)
 
     def score_poses(
         self, ground: GroundFeatures, aerial: MapFeatures, poses: Tensor, shift_m: Tensor | float = 0.0

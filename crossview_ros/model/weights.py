@@ -13,7 +13,7 @@ from torch import Tensor
 
 from crossview_ros.errors import CrossviewError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added the fine stage
 FILE_NAME = "weights.safetensors"
 SHIPPED = Path(__file__).with_name(FILE_NAME)
 

@@ -82,6 +82,7 @@ class Atlas:
         layers = _cut(self._layers, index, world_T_aerial)
         photographed = self._photographed[index].view(-1, 1, 1, 1)
 
+        layers[:, Layer.PAINT, None].mul_(dice.uniform(1, 1.8)).clamp_max_(300)
         aerial = appearance.from_above(layers, photographed, dice)
         x_m, y_m = centres(BLOCK_PX, M_PER_PX, device)
         edge = dice.uniform(0, math.tau)

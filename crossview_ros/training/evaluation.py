@@ -46,6 +46,7 @@ class Exam:
     orthophotos: Path | None = None
     query_head: bool = True
     ground_view: bool = True  # without, each map gets another place's photo: what is left is the bias towards roads
+    fine_stage: bool = True
 
 
 def evaluate(weights: Weights, settings: Settings, exam: Exam) -> tuple[int, Iterator[Answer]]:
@@ -53,8 +54,13 @@ def evaluate(weights: Weights, settings: Settings, exam: Exam) -> tuple[int, Ite
     if weights.recipe not in RECIPES:
         raise CrossviewError(f"these weights are of an unknown recipe, {weights.recipe}; upgrade crossview_ros")
     is_default = weights.recipe == RECIPE
-    if not (exam.query_head or is_default) or (not exam.ground_view and weights.recipe in ad_posenet.RECIPES):
+    if not ((exam.query_head and exam.fine_stage) or is_default) or (
+        not exam.ground_view and weights.recipe in ad_posenet.RECIPES
+    ):
         raise CrossviewError(f"{weights.recipe} cannot do without that part; leave out --without")
+    if not exam.fine_stage:
+        calibration = weights.config["calibration"] | {"fine_weight": 0.0}
+        weights = replace(weights, config=weights.config | {"calibration": calibration})
     if is_default and exam.data == SIMULATED and not exam.variants:
         count = exam.limit or SIMULATED_VIEWS
         atlas = Atlas(

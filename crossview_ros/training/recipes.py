@@ -14,7 +14,13 @@ from crossview_ros.model.weights import Weights, load_weights
 from crossview_ros.settings import Settings
 from crossview_ros.training.datasets.opening import SIMULATED, open_dataset
 from crossview_ros.training.default.recipe import Plan
-from crossview_ros.training.default.setup import FINE_TUNING_RATE, Simulation, dataset_recipe, simulated_recipe
+from crossview_ros.training.default.setup import (
+    FINE_TUNING_RATE,
+    Simulation,
+    dataset_recipe,
+    simulated_recipe,
+    with_fine_stage,
+)
 from crossview_ros.training.papers.cross_view import CrossViewRecipe, design_for
 from crossview_ros.training.papers.regression import RegressionRecipe
 from crossview_ros.training.trainer import Recipe
@@ -63,7 +69,7 @@ class Choices:
             "--tune-encoder and --start-from are for the default recipe; the papers' always train their encoders": (
                 not is_default and (self.tune_encoder or self.start_from is not None)
             ),
-            "--without cross-attention and dropout are for the default recipe, trained from nothing": (
+            "--without cross-attention, dropout and fine-stage are for the default recipe, trained from nothing": (
                 ablated and (not is_default or self.start_from is not None)
             ),
             "--orthophotos serves only the default recipe on simulated data with no --variant": (
@@ -88,11 +94,14 @@ def build_recipe(choices: Choices, settings: Settings, seed: int) -> Recipe:
 
 def _default(choices: Choices, settings: Settings, seed: int) -> Recipe:
     start: Weights | Architecture = Architecture(
-        cross_attention="cross-attention" not in choices.without, dropout="dropout" not in choices.without
+        cross_attention="cross-attention" not in choices.without,
+        dropout="dropout" not in choices.without,
+        fine_stage="fine-stage" not in choices.without,
     )
     plan = Plan(choices.batch, choices.cached, tune_encoder=choices.tune_encoder)
     if choices.start_from is not None:
-        start, plan = _trained(choices), replace(plan, learning_rate=FINE_TUNING_RATE)
+        # Simulation never runs out of views, so it can take longer steps than a data set.
+        start, plan = _trained(choices, seed), replace(plan, learning_rate=FINE_TUNING_RATE * (1 + choices.uses_atlas))
     if choices.uses_atlas:
         simulation = Simulation(choices.worlds, choices.orthophotos, choices.calibration_views)
         return simulated_recipe(settings.model, start, plan, simulation, seed)
@@ -100,13 +109,13 @@ def _default(choices: Choices, settings: Settings, seed: int) -> Recipe:
     return dataset_recipe(settings.model, start, plan, data, choices.calibration_views, seed)
 
 
-def _trained(choices: Choices) -> Weights:
+def _trained(choices: Choices, seed: int) -> Weights:
     weights = load_weights("" if choices.start_from == "shipped" else choices.start_from or "")
     if weights.recipe != RECIPE:
         raise CrossviewError(f"--start-from takes weights of the default recipe, and these are {weights.recipe}'s")
     if any(name.startswith("encoder.") for name in weights.tensors) and not choices.tune_encoder:
         raise CrossviewError(f"{choices.start_from} has an encoder of its own; add --tune-encoder")
-    return weights
+    return with_fine_stage(weights, seed) if choices.uses_atlas else weights
 
 
 def _paper(choices: Choices, settings: Settings, seed: int) -> Recipe:

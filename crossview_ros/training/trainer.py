@@ -26,7 +26,7 @@ from crossview_ros.saving import check_folder
 from crossview_ros.settings.model import ModelSettings
 from crossview_ros.training.asam import perturbed
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 _CHECKPOINT_PERIOD_S = 60.0
 _LOG_PERIOD = 25
 _WARM_UP_SHARE = 0.03
@@ -63,6 +63,8 @@ class Run:
 
 def train(recipe: Recipe, run: Run) -> bool:
     """Train, or resume from the checkpoint in `run.out`. False if Ctrl-C stopped it after saving a checkpoint."""
+    if checkpoint := checkpoint_of(run):
+        recipe.model.load_state_dict(checkpoint["model"])  # first, as it decides which parts the model has
     parameters = [parameter for parameter in recipe.model.parameters() if parameter.requires_grad]
     device, optimizer = parameters[0].device, recipe.optimizer()
     rank, processes = _join(device)
@@ -70,7 +72,9 @@ def train(recipe: Recipe, run: Run) -> bool:
         raise CrossviewError(f"a batch of {recipe.batch_size} cannot be shared among {processes} processes")
     share = recipe.batch_size // processes
     peaks = [group["lr"] for group in optimizer.param_groups]
-    first = _resume(recipe, optimizer, run)
+    if checkpoint:
+        optimizer.load_state_dict(checkpoint["optimizer"])
+    first = checkpoint["step"] if checkpoint else 0
     mixed = run.mixed_precision and pick_dtype(ModelSettings(), device) != torch.float32
 
     def differentiate(batch: Any, step: int) -> dict[str, Tensor]:
@@ -168,14 +172,6 @@ def _save(recipe: Recipe, optimizer: torch.optim.Optimizer, run: Run, step: int)
         torch.save(state | {"optimizer": optimizer.state_dict()}, file)
         os.fsync(file.fileno())
     partial.replace(run.out / "checkpoint.pt")
-
-
-def _resume(recipe: Recipe, optimizer: torch.optim.Optimizer, run: Run) -> int:
-    if not (state := checkpoint_of(run)):
-        return 0
-    recipe.model.load_state_dict(state["model"])
-    optimizer.load_state_dict(state["optimizer"])
-    return state["step"]
 
 
 def checkpoint_of(run: Run) -> dict[str, Any] | None:

@@ -26,7 +26,7 @@ class Ramps:
 
 def encode(rgb, valid):
     pixels = torch.from_numpy(rgb).permute(2, 0, 1)[None]
-    return MapFeatures(*(torch.nn.functional.avg_pool2d(pixels, size) for size in (14, 4, 2)))
+    return MapFeatures(*(torch.nn.functional.avg_pool2d(pixels, size) for size in (14, 4, 2, 2)))
 
 
 @pytest.mark.parametrize("seed", range(12))

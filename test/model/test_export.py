@@ -33,7 +33,9 @@ def test_onnx_runtime_agrees_with_torch(tmp_path, monkeypatch):
     normal = torch.randn(3, 1, 16, 16, generator=torch.Generator().manual_seed(0))
     view = {"rgb": views.ground, "range_m": views.range_m, "movable": views.movable, "normal": normal}
     ground = GroundGraph(encoder, network)(**view, tokens=aerial.tokens)
-    cells, _, descriptors, summary = run(tmp_path / "ground.onnx", **view, tokens=aerial.tokens)
+    cells, _, descriptors, summary, ridges, upright = run(tmp_path / "ground.onnx", **view, tokens=aerial.tokens)
     np.testing.assert_allclose(cells, ground.cells, atol=1e-4)
+    np.testing.assert_allclose(ridges, ground.ridges, atol=1e-4)
+    np.testing.assert_allclose(upright, ground.upright, atol=5e-3)
     np.testing.assert_allclose(summary, ground.summary, atol=5e-3)
     np.testing.assert_allclose(descriptors.sum(2), ground.descriptors.sum(2), atol=0.1)  # the points are unordered

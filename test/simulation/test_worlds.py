@@ -46,7 +46,7 @@ def test_a_rendered_view_shows_a_landmark_where_the_pose_says():
     ones = torch.ones(batch, 1, 1, 1)
     rig = mosaics.Rig(2.5 * ones, 3.2 * ones, 0 * ones, math.pi / 2 * ones, 0 * ones, ones, 500 * ones, 3 * ones)
     trail = torch.tensor([3.0, -4.0, math.pi / 2]).expand(batch, mosaics.FRAMES, 3)
-    ground, _, _ = mosaics.render(Land(rgb, flat, flat, flat), trail, rig, dice)
+    ground = mosaics.render(Land(rgb, flat, flat, flat, flat), trail, rig, dice).rgb
     rows, columns = np.nonzero((mean := ground.mean((0, 1)).numpy()) > 0.85 * mean.max())
     # The base faces west, so a landmark 4 m east and 3 m north is behind it and to its right.
     assert [(columns.mean() - 111.5) * 0.2, (111.5 - rows.mean()) * 0.2] == pytest.approx([-4, -3], abs=0.3)

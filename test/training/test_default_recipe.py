@@ -34,7 +34,9 @@ def trial(views, index):
 def test_the_default_recipe_fits_a_small_set(tmp_path):
     """The photos have nothing in common with their maps, so only learning can place them."""
     views = Pairs(SmallDataset(), range(4), torch.device("cpu")).draw(VIEWS, seed=0)
-    encoder, network, _ = starting_point(ModelSettings(device="cpu"), Architecture(taps=(1,), layers=1), 0)
+    encoder, network, _ = starting_point(
+        ModelSettings(device="cpu"), Architecture(taps=(1,), layers=1, fine_stage=True), 0
+    )
     plan = Plan(batch_size=1, cached=VIEWS, reuse=STEPS, learning_rate=6e-3)
     recipe = DefaultRecipe(encoder, network, SimpleNamespace(draw=lambda *_: views), plan, 0)
     train(recipe, Run(tmp_path, STEPS, 0, {}, mixed_precision=False))

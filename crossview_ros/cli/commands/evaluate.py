@@ -27,7 +27,7 @@ def evaluate(
     ] = None,
     without: Annotated[
         list[str] | None,
-        Option(metavar="PART", help="query-head, or ground-view: another place's photo, as a control."),
+        Option(metavar="PART", help="fine-stage, query-head, or ground-view: another place's photo, as a control."),
     ] = None,
     orthophotos: OrthophotosOption = None,
     seed: Annotated[int, Option(min=0)] = 0,
@@ -37,7 +37,7 @@ def evaluate(
     overrides: options.SetOption = None,
 ) -> None:
     """Measure a recipe's weights on a data set's test split."""
-    absent = left_out(without, ("query-head", "ground-view"))
+    absent = left_out(without, ("fine-stage", "query-head", "ground-view"))
     settings = options.resolve_settings(config, overrides, imagery)
 
     from crossview_ros.drawing.pictures import check_picture_name, save_picture
@@ -49,9 +49,8 @@ def evaluate(
     if recall:
         check_picture_name(recall)
         check_file(recall, overwrite)
-    exam = evaluation.Exam(
-        data, variant or (), limit, seed, orthophotos, "query-head" not in absent, "ground-view" not in absent
-    )
+    parts = (part not in absent for part in ("query-head", "ground-view", "fine-stage"))
+    exam = evaluation.Exam(data, variant or (), limit, seed, orthophotos, *parts)
     count, coming = evaluation.evaluate(load_weights(weights or settings.model.weights), settings, exam)
     answers = []
     with progress_bar("Evaluating") as on_progress, stop_requests() as stopped:

@@ -34,14 +34,14 @@ def train(
     cached: Annotated[int, Option(min=1, help="Batches made at a time. Learning no-match takes 8 or more.")] = 10,
     calibration_views: Annotated[int, Option(min=0, help="Unseen views that the uncertainty is fitted on.")] = 200,
     without: Annotated[
-        list[str] | None, Option(metavar="PART", help="For ablations: cross-attention, dropout or asam.")
+        list[str] | None, Option(metavar="PART", help="For ablations: cross-attention, dropout, fine-stage or asam.")
     ] = None,
     imagery: options.ImageryOption = None,
     config: options.ConfigOption = None,
     overrides: options.SetOption = None,
 ) -> None:
     """Train a matcher, or one of the papers' networks."""
-    absent = left_out(without, ("cross-attention", "dropout", "asam"))
+    absent = left_out(without, ("cross-attention", "dropout", "fine-stage", "asam"))
     settings = options.resolve_settings(config, overrides, imagery)
 
     from crossview_ros.training import trainer

@@ -13,7 +13,15 @@ from crossview_ros.simulation.worlds.orthophotos import Tile, find_tiles, raise_
 from crossview_ros.simulation.worlds.procedural import STYLES, generate
 
 SIZE_PX = 1024
-_KIND_SHARES = {"town": 0.07, "suburb": 0.11, "country": 0.29, "car_park": 0.06, "park": 0.04, "street": 0.24, "avenue": 0.19}
+_KIND_SHARES = {
+    "town": 0.07,
+    "suburb": 0.11,
+    "country": 0.29,
+    "car_park": 0.06,
+    "park": 0.04,
+    "street": 0.24,
+    "avenue": 0.19,
+}
 _ORTHOPHOTO_SHARE = 0.22
 _HYBRID_SHARE = 0.4  # drawn roads through photographed land
 _UNSEEN_ONE_IN = 8  # orthophotos that are kept out of training

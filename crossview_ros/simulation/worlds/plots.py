@@ -120,9 +120,7 @@ def driveway(
     world.polygon(world.taken, outline)
 
 
-def building(
-    world: World, centre: np.ndarray, along: np.ndarray, size_m: tuple[float, float], height_m: float
-) -> None:
+def building(world: World, centre: np.ndarray, along: np.ndarray, size_m: tuple[float, float], height_m: float) -> None:
     rng = world.rng
     colour = ROOFS[rng.integers(len(ROOFS))] * rng.uniform(0.8, 1.2)
     width_m, depth_m = size_m

@@ -35,7 +35,9 @@ def lay_tracks(world: World, road: Road, away_m: np.ndarray) -> None:
     if beside:
         world.line(bed, offset(road.xy, middle_m), 3.2 * count)
         bed[away_m < 0.3] = 0
-        world.surface(bed > 0, Material.BALLAST, rng.uniform(85, 175) * np.array([1.1, 1.0, rng.uniform(0.75, 1)]))
+        world.surface(bed > 0, Material.BALLAST, rng.uniform(75, 165) * np.array([1.1, 1, 0.85]) ** rng.uniform(0, 3))
+        if rng.random() < 0.6:  # rust that is plain from close by is lost from the air
+            world.layers[Layer.TOP : Layer.TOP + 3, bed > 0] = asphalt(rng)[:, None]
         world.taken |= distance_m(bed) < 0.5
     for centre_m in centres_m:
         track = offset(road.xy, centre_m)

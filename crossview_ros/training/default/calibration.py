@@ -1,8 +1,9 @@
-"""Fitting the temperature, the covariance's floor and the "no match" threshold on scenes that training never saw."""
+"""Fitting the two stages' weights, the covariance's floor and the "no match" threshold on unseen scenes."""
 
 from __future__ import annotations
 
 import logging
+import math
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from crossview_ros.training.default.trials import Trial, trials
 
 _RIGHT_HEADING_RAD = 0.35
 _LEAST_MATCHES = 20
+_LEAST_FINE_WEIGHT = 0.01  # at 0 the matcher skips the stage, and its lattice
 
 
 def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, count: int) -> Calibration:
@@ -28,15 +30,14 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     matcher = DefaultMatcher(weights, settings)
     cases = [(trial, trial.bind(matcher)) for trial in trials(unseen, count, 0, MISMATCHED_SHARE)]
 
-    def matches(temperature: float) -> list[tuple[Trial, Match]]:
+    def matches(temperature: float, fine_weight: float, matched_only: bool = False) -> list[tuple[Trial, Match]]:
         # With no floor and no doubt, the covariances are the search's own.
-        matcher.calibration = Calibration(temperature, 0.0, 0.0, evidence_slope=0.0, evidence_offset=0.0)
-        found = ((trial, bound.match(trial.query)) for trial, bound in cases)
+        matcher.calibration = Calibration(temperature, 0.0, 0.0, 0.0, 0.0, fine_weight)
+        found = ((trial, bound.match(trial.query)) for trial, bound in cases if trial.matched or not matched_only)
         return [(trial, match) for trial, match in found if match]
 
-    results = matches(1.0)
-    if (temperature := _temperature([each for each in results if each[0].matched])) > 1:
-        results = matches(temperature)
+    temperature, fine_weight = _gains(matches(1.0, 1e-9, matched_only=True), matches(math.inf, 1.0, matched_only=True))
+    results = matches(temperature, fine_weight)
     if len(results) < _LEAST_MATCHES:
         return _unfitted()
     evidence = np.array([match.evidence for _, match in results])
@@ -50,7 +51,7 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     covariances = np.array([match.covariance for _, match in results])[kept]
     floor_m = _floor(errors[kept, :2], covariances[:, :2, :2], np.linspace(0.1, 1.0, 46))
     floor_rad = _floor(errors[kept, 2:], covariances[:, 2:, 2:], np.radians(np.linspace(0.3, 3.0, 28)))
-    return Calibration(temperature, floor_m, floor_rad, slope, offset)
+    return Calibration(temperature, floor_m, floor_rad, slope, offset, fine_weight)
 
 
 def _unfitted() -> Calibration:
@@ -58,26 +59,37 @@ def _unfitted() -> Calibration:
     return Calibration()
 
 
-def _temperature(results: list[tuple[Trial, Match]]) -> float:
-    """The one under which the true poses are likeliest. It never sharpens, as real views are harder than these."""
-    temperatures = torch.linspace(1.0, 2.5, 31)
-    log_likelihood = torch.zeros_like(temperatures)
-    for trial, match in results:
+def _gains(coarse: list[tuple[Trial, Match]], fine: list[tuple[Trial, Match]]) -> tuple[float, float]:
+    """The temperature and the fine stage's weight under which the true poses are likeliest.
+
+    The coarse scores are never sharpened, as real views are harder than these.
+    """
+    volumes = []
+    for (trial, match), (_, aligned) in zip(coarse, fine, strict=True):
         scores, window = match.scores, trial.query.window
         grid, yaws = scores.grid, scores.yaws_rad
         log_prior = -0.5 * (grid.xs**2 + grid.ys[:, None] ** 2) / window.sigma_m**2
-        turns = wrap_rad(yaws - trial.truth.yaw_rad)
         parts = (
-            turns / (yaws[1] - yaws[0]),
+            wrap_rad(yaws - trial.truth.yaw_rad) / (yaws[1] - yaws[0]),
             (grid.ys - trial.truth.y) / grid.m_per_px,
             (grid.xs - trial.truth.x) / grid.m_per_px,
         )
-        target = np.einsum("i,j,k->ijk", *(np.maximum(1 - abs(part), 0) for part in parts))
-        logits = (
-            torch.from_numpy(scores.log_ratio) / temperatures.view(-1, 1, 1, 1) + torch.from_numpy(log_prior).float()
-        )
-        log_likelihood += logits.flatten(1).log_softmax(1) @ torch.from_numpy(target).float().flatten()
-    return round(float(temperatures[log_likelihood.argmax()]), 2)
+        shares = [np.maximum(1 - abs(part), 0) for part in parts]
+        stages = np.stack([scores.log_ratio, aligned.scores.log_ratio])
+        at_truth = stages @ shares[2] @ shares[1] @ shares[0]
+        volumes.append((torch.from_numpy(stages), torch.from_numpy(log_prior).float(), at_truth))
+
+    def cost(gains: np.ndarray) -> tuple[float, np.ndarray]:
+        total, slope = 0.0, np.zeros(2)
+        for stages, log_prior, at_truth in volumes:
+            logits = (gains[0] * stages[0] + gains[1] * stages[1] + log_prior).flatten()
+            total += float(logits.logsumexp(0)) - gains @ at_truth
+            slope += (stages.flatten(1) @ logits.softmax(0)).numpy() - at_truth
+        return total, slope
+
+    bounds = [(0.4, 1.0), (_LEAST_FINE_WEIGHT, 1.5)]
+    coarse_gain, fine_weight = minimize(cost, np.ones(2), jac=True, bounds=bounds, tol=1e-5).x
+    return round(1 / float(coarse_gain), 2), round(float(fine_weight), 2)
 
 
 def _logistic(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from crossview_ros.model.branch import CELL_CHANNELS, Picture
-from crossview_ros.model.correlation import correlate
-from crossview_ros.model.layout import CELL_M, TRAINING_RADIUS_M, YAW_STEPS
+from crossview_ros.model.correlation import correlate, halving
+from crossview_ros.model.directions import HARMONICS
+from crossview_ros.model.layout import CELL_M, FINE_M, FINE_PX, FINE_YAW_STEPS, TRAINING_RADIUS_M, YAW_STEPS
 from crossview_ros.model.network import VIEW_TOKENS, GroundFeatures, MapFeatures, Network
+from crossview_ros.model.ridges import RIDGE_HARMONICS
 
 MISMATCHED_SHARE = 0.2
 REACH = round(TRAINING_RADIUS_M / CELL_M)
@@ -22,6 +24,10 @@ _CLOSE_YAWS = (-1, 0, 1, 2)
 # One yaw drawn from each of these stands for the rest, so that the loss is that of a search over the full circle.
 _OTHER_YAWS = ((-4, -3, -2, 3, 4, 5), range(6, 17), range(17, 28), range(28, _HALF_TURN - 4))
 _YAW_SHARES = np.tile([1] * len(_CLOSE_YAWS) + [len(stratum) for stratum in _OTHER_YAWS], 2) / YAW_STEPS
+_FINE_YAWS = ((0,), (1,), (-3, -2, -1, 2, 3, 4), range(5, FINE_YAW_STEPS // 2 - 3))  # likewise, in the fine steps
+_FINE_YAW_SHARES = np.tile([len(stratum) for stratum in _FINE_YAWS], 2) / FINE_YAW_STEPS
+_COARSE_TRUST = 0.6  # in the fine loss: on real views the coarse scores deserve less than on these
+_UPRIGHT_WEIGHT = 2.0
 _COVER_GAIN = 12.0  # from a channel of a unit vector to a logit
 _COVER_WEIGHT = 8.0
 _INFORMED = 24
@@ -44,6 +50,8 @@ class Luck(NamedTuple):
     turns: Tensor  # (batch, yaws): from the true yaw, in yaw steps
     negatives: Tensor  # (batch, negatives, 4) uniform draws
     log_shares: Tensor  # (batch, yaws): how much of the circle each yaw stands for
+    fine_turns: Tensor  # the same two for the fine stage
+    fine_log_shares: Tensor
 
     @staticmethod
     def draw(rngs: list[np.random.Generator], device: torch.device) -> Luck:
@@ -51,7 +59,10 @@ class Luck(NamedTuple):
             turns = np.r_[_CLOSE_YAWS, [rng.choice(stratum) for stratum in _OTHER_YAWS]] - rng.random()
             turns = np.r_[turns, turns + _HALF_TURN]
             dropout = rng.standard_normal((1, VIEW_TOKENS, VIEW_TOKENS))
-            return dropout, turns, rng.random((_UNIFORM + _INFORMED, 4)), np.log(_YAW_SHARES)
+            negatives = rng.random((_UNIFORM + _INFORMED, 4))
+            fine_turns = np.array([rng.choice(stratum) for stratum in _FINE_YAWS]) - rng.random()
+            fine_turns = np.r_[fine_turns, fine_turns + FINE_YAW_STEPS // 2]
+            return dropout, turns, negatives, np.log(_YAW_SHARES), fine_turns, np.log(_FINE_YAW_SHARES)
 
         columns = zip(*map(one, rngs), strict=True)
         return Luck(
@@ -69,20 +80,23 @@ class Scored(NamedTuple):
 def score(network: Network, examples: Examples, luck: Luck) -> Scored:
     aerial = network.encode_map(examples.aerial)
     ground = network.encode_ground(examples.ground, examples.movable, luck.dropout, aerial.tokens)
-    margin = (aerial.cells.shape[-1] - ground.cells.shape[-1]) // 2 - REACH
     yaws_rad = examples.pose[:, 2:] + luck.turns.chunk(2, 1)[0] * _YAW_STEP_RAD
-    log_ratio = correlate(ground.cells[:, None], aerial.cells[..., margin:-margin, margin:-margin], yaws_rad, 2)[:, 0]
+    log_ratio = _correlated(ground.cells, aerial.cells, yaws_rad, REACH, HARMONICS)
     log_prior = luck.log_shares[..., None, None] - 2 * math.log(2 * REACH + 1)
     return Scored(ground, aerial, log_ratio, log_prior.expand_as(log_ratio))
 
 
 def losses(network: Network, examples: Examples, luck: Luck) -> dict[str, Tensor]:
     scored = score(network, examples, luck)
-    target = _target(examples.pose, luck.turns)
+    target = _target(examples.pose, luck.turns, CELL_M)
     found = {
         "region": region_loss(scored.log_ratio + scored.log_prior, target, examples.matched),
         "query": 0.5 * _query_loss(network, scored, target, examples, luck),
     }
+    if network.architecture.fine_stage:
+        found["fine"] = _fine_loss(scored.ground, scored.aerial, examples, luck)
+    if examples.cover and scored.ground.upright is not None:
+        found["upright"] = _UPRIGHT_WEIGHT * _upright_loss(scored.ground.upright, examples)
     if examples.cover:
         found["aerial cover"] = _COVER_WEIGHT * _cover_loss(scored.aerial.cells, examples.cover[0])
         found["ground cover"] = _COVER_WEIGHT * _cover_loss(scored.ground.cells, examples.cover[1])
@@ -96,6 +110,33 @@ def region_loss(logits: Tensor, target: Tensor, matched: Tensor) -> Tensor:
     return (total - torch.where(matched, (logits * target).sum((1, 2, 3)), nowhere)).mean()
 
 
+def _correlated(ground: Tensor, aerial: Tensor, yaws_rad: Tensor, reach: int, harmonics: tuple[int, ...]) -> Tensor:
+    """Scores within `reach` pixels of the centre, at these yaws and then at the opposite ones."""
+    margin = (aerial.shape[-1] - ground.shape[-1]) // 2 - reach
+    aerial = aerial[..., margin:-margin, margin:-margin]
+    return correlate(ground[:, None], aerial, yaws_rad, 2, harmonics=harmonics)[:, 0]
+
+
+def _fine_loss(ground: GroundFeatures, aerial: MapFeatures, examples: Examples, luck: Luck) -> Tensor:
+    """The region loss of both stages together, which trains the fine one to add what the coarse one leaves open."""
+    assert ground.ridges is not None and aerial.ridges is not None
+    yaws_rad = examples.pose[:, 2:] + luck.fine_turns.chunk(2, 1)[0] * (math.tau / FINE_YAW_STEPS)
+    with torch.no_grad(), torch.autocast(yaws_rad.device.type, enabled=False):
+        halves = halving(2 * REACH + 1, False, yaws_rad.device)
+        coarse = halves @ _correlated(ground.cells, aerial.cells, yaws_rad, REACH, HARMONICS) @ halves.T
+    log_ratio = _COARSE_TRUST * coarse + _correlated(ground.ridges, aerial.ridges, yaws_rad, 2 * REACH, RIDGE_HARMONICS)
+    log_prior = luck.fine_log_shares[..., None, None] - 2 * math.log(len(halves))
+    return region_loss(log_ratio + log_prior, _target(examples.pose, luck.fine_turns, FINE_M), examples.matched)
+
+
+def _upright_loss(logits: Tensor, examples: Examples) -> Tensor:
+    seen, upright = (
+        torch.nn.functional.avg_pool2d(mask.float(), FINE_PX) for mask in (examples.ground.known, examples.cover[2])
+    )
+    each = torch.nn.functional.binary_cross_entropy_with_logits(logits, upright, reduction="none")
+    return ((each * seen).sum((1, 2, 3)) / seen.sum((1, 2, 3)).clamp_min(1)).mean()
+
+
 def _cover_loss(cells: Tensor, shares: Tensor) -> Tensor:
     """The first channels of both views say what covers the ground. A pose is one label, and this is thousands."""
     features = cells[:, : CELL_CHANNELS - 1]
@@ -106,10 +147,11 @@ def _cover_loss(cells: Tensor, shares: Tensor) -> Tensor:
     return ((each * known).sum((1, 2, 3)) / known.sum((1, 2, 3)).clamp_min(1)).mean()
 
 
-def _target(pose: Tensor, turns: Tensor) -> Tensor:
+def _target(pose: Tensor, turns: Tensor, cell_m: float) -> Tensor:
     """The true pose, shared among the eight cells around it so that their mean is exact."""
-    steps = torch.arange(-REACH, REACH + 1, device=pose.device)
-    across, down = ((1 - (steps - at[:, None] / CELL_M).abs()).relu() for at in (pose[:, 0], -pose[:, 1]))
+    reach = round(TRAINING_RADIUS_M / cell_m)
+    steps = torch.arange(-reach, reach + 1, device=pose.device)
+    across, down = ((1 - (steps - at[:, None] / cell_m).abs()).relu() for at in (pose[:, 0], -pose[:, 1]))
     return (1 - turns.abs()).relu()[:, :, None, None] * down[:, None, :, None] * across[:, None, None, :]
 
 

@@ -22,6 +22,8 @@ from crossview_ros.simulation.atlas import Views
 from crossview_ros.training.default.losses import MISMATCHED_SHARE, Examples, Luck, losses
 from crossview_ros.training.muon import Muon
 
+_FINE_STAGE_RATES = 5  # times the rest's learning rate: it is small, and may be new to a trained network
+
 
 class ViewSource(Protocol):
     def draw(self, batch: int, seed: int, mismatched: int = 0) -> Views: ...
@@ -56,11 +58,11 @@ class DefaultRecipe:
 
     def optimizer(self) -> torch.optim.Optimizer:
         rate, own = self._plan.learning_rate, dict(self._network.named_parameters())
-        matrices = {name: each for name, each in own.items() if each.ndim > 1 and name.endswith("weight")}
+        fine = {name: own.pop(name) for name in list(own) if name.startswith("ridge_stage.")}
         groups = [
-            {"params": list(matrices.values()), "weight_decay": 0.05, "orthogonal": True},
-            {"params": [each for name, each in own.items() if name not in matrices], "weight_decay": 0.0},
+            *_groups(own, rate),
             {"params": [each for each in self._encoder.parameters() if each.requires_grad], "lr": rate / 100},
+            *(_groups(fine, _FINE_STAGE_RATES * rate) if fine else ()),
         ]
         return Muon(groups, rate, betas=(0.9, 0.98))
 
@@ -96,6 +98,15 @@ class DefaultRecipe:
         return encoded(
             self._encoder, self._source.draw(self._plan.cached, seed, round(self._plan.cached * MISMATCHED_SHARE))
         )
+
+
+def _groups(parameters: dict[str, nn.Parameter], rate: float) -> list[dict]:
+    matrices = {name: each for name, each in parameters.items() if each.ndim > 1 and name.endswith("weight")}
+    others = [each for name, each in parameters.items() if name not in matrices]
+    return [
+        {"params": list(matrices.values()), "lr": rate, "weight_decay": 0.05, "orthogonal": True},
+        {"params": others, "lr": rate, "weight_decay": 0.0},
+    ]
 
 
 def encoded(encoder: Encoder, views: Views) -> Examples:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -12,6 +12,7 @@ from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.encoder import Encoder
 from crossview_ros.model.hardware import pick_device
 from crossview_ros.model.network import Architecture, Network
+from crossview_ros.model.ridges import RidgeStage
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
 from crossview_ros.simulation.atlas import Atlas
@@ -30,6 +31,13 @@ class Simulation:
     worlds: int = 40  # 16 MB each, on the training device
     orthophotos: Path | None = None
     calibration_views: int = 200
+
+
+def with_fine_stage(weights: Weights, seed: int) -> Weights:
+    """Weights that have none get an untrained one."""
+    torch.manual_seed(seed)
+    config = weights.config | {"architecture": weights.config["architecture"] | {"fine_stage": True}}
+    return replace(weights, config=config, tensors=RidgeStage().state_dict(prefix="ridge_stage.") | weights.tensors)
 
 
 def starting_point(
