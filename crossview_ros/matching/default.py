@@ -115,7 +115,10 @@ class DefaultMatcher:
     @torch.no_grad()
     def locate(self, query: Query, features: Callable[[Square], MapFeatures | None]) -> Located | None:
         window, square = query.window, Square.around(query.window)
-        has_fine_stage = self.network.architecture.fine_stage and self.calibration.fine_weight != 0
+        gains = np.array(
+            [1 / self.calibration.temperature, self.calibration.paint_weight, self.calibration.line_weight]
+        )
+        has_fine_stage = self.network.architecture.fine_stage and gains[1:].any()
         split = 2 if has_fine_stage and window.radius_m <= _FINE_RADIUS_M else 1
         yaws_rad = _yaws(window, split)
         reach = math.ceil(window.radius_m / CELL_M)
@@ -127,7 +130,6 @@ class DefaultMatcher:
             (self._samples, 1, VIEW_TOKENS, VIEW_TOKENS)
         )
         grid = Grid.around(origin_m[0], origin_m[1], CELL_M / split, 2 * split * reach + 1)
-        gains = np.array([1 / self.calibration.temperature, self.calibration.fine_weight])
         given = np.zeros((len(yaws_rad), 1), np.float32)
         if query.second_look:
             gains *= _LOOK_WEIGHT

@@ -16,7 +16,7 @@ from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.model.correlation import correlate, halving
 from crossview_ros.model.layout import CELL_M, FINE_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
-from crossview_ros.model.ridges import RIDGE_HARMONICS
+from crossview_ros.model.ridges import RIDGE_HARMONICS, weighted
 
 _BIN_YAWS = YAW_STEPS // HEADING_BINS
 _SAMPLED_YAWS = 5  # at a region's other yaws, the samples of a wide search share their mean's scores
@@ -50,8 +50,8 @@ def search(
 ) -> Found:
     """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre.
 
-    `gains` multiply the coarse and the fine scores. `given` (yaws, places or 1) is added to every sample's scores.
-    Where the map has ridges, the lattice is the fine one: every other of its poses is the coarse stage's.
+    `gains` multiply the scores of the coarse stage, of paint and of other lines. `given` (yaws, places or 1) is added
+    to every sample's scores. If the map has ridges, the lattice is twice as fine as the coarse stage's on each axis.
     """
     side = aerial.cells.shape[-1] - ground.cells.shape[-1] + 1
     circle = len(yaws_rad) == YAW_STEPS * (split := 1 if aerial.ridges is None else 2)
@@ -71,9 +71,9 @@ def search(
 
     if aerial.ridges is not None and ground.ridges is not None:
         sectors = 4 if circle else 1
-        yaws = yaws_rad.chunk(sectors)[0][None]
-        aligned = correlate(ground.ridges[None], aerial.ridges, yaws, sectors, harmonics=RIDGE_HARMONICS)
-        given = given + gains[1] * aligned[0, 0].flatten(1)
+        ridges, yaws = weighted(ground.ridges, gains[1:]), yaws_rad.chunk(sectors)[0][None]
+        aligned = correlate(ridges[None], aerial.ridges, yaws, sectors, harmonics=RIDGE_HARMONICS)
+        given = given + aligned[0, 0].flatten(1)
 
     # Scores are linear in the features, so a wide search needs only the mean sample until it has its region.
     wide = len(coarse_yaws) > _BIN_YAWS

@@ -21,7 +21,8 @@ class Calibration:
     floor_rad: float = 0.01
     evidence_slope: float = 1.0
     evidence_offset: float = -0.5  # no evidence at all is no match
-    fine_weight: float = 1.0  # of the fine stage's scores, where there is one
+    paint_weight: float = 1.0  # of the fine stage's scores, where there is one
+    line_weight: float = 1.0  # for its other lines. With both at 0, the stage is skipped
 
     def probability(self, evidence: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.evidence_slope * evidence + self.evidence_offset) / 2)

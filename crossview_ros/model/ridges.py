@@ -1,7 +1,8 @@
 """The fine stage's features: paint, kerbs, rails and paving edges, found by oriented filters and weighted by a CNN.
 
 The filters are fixed, and work on log colour, so shade leaves their answer alone. The CNN can only scale that answer:
-where there is no thin structure, the features are zero whatever it has learned.
+where there is no thin structure, the features are zero whatever it has learned. Paint is not even scaled,
+except where something stands up: gates that were learned in simulation shut real paint out.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ _ALONG_PX, _ACROSS_PX, _FLANK_PX = 2.6, 0.65, 2.0  # the filters' sigmas, and ho
 _OPENING_PX = 2  # a line must also be found this far along it, both ways
 _FAINT = 0.03  # a contrast of log colour below which a line is noise
 _SURROUND_CELLS = 2.5  # the sigma of the local mean that is taken out
+_PAINT_SCALE, _PAINT_SOFTENING = 7.0, 3.0  # calibration fits the weight of paint
 
 
 class Ridges(NamedTuple):
@@ -38,37 +40,38 @@ class RidgeStage(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.ground, self.aerial = _Weighting(), _Weighting()
-        # For paint and other lines: the scale of the score, the energy that earns half its variance, and its offset.
-        self.log_scales = nn.Parameter(torch.tensor([[7.0, 3.0], [3.0, 10.0], [0.015, 0.03]]).log() / 4)
+        # The other lines' scale and softening, and the offsets of paint and of other lines.
+        self.log_scales = nn.Parameter(torch.tensor([3.0, 10.0, 0.01, 0.01]).log() / 4)
 
     def encode_map(self, picture: Picture, context: Tensor) -> Tensor:
-        pairs, inside, _ = self.aerial(picture, context)
-        return torch.cat([inside, inside, pairs], 1)
+        paint, others, inside, _ = self.aerial(picture, context)
+        return torch.cat([inside, inside, paint, others], 1)
 
     def encode_ground(self, picture: Picture, context: Tensor) -> Ridges:
-        pairs, inside, upright = self.ground(picture, context)
-        pairs = pairs * (-upright).sigmoid()
-        # Without its local mean, a view says where its lines are, and leaves broad shapes to the coarse stage.
-        surround = _blurred(torch.cat([pairs, inside], 1))
-        pairs = ((pairs - surround[:, :-1] / surround[:, -1:].clamp_min(1e-3)) * inside).unflatten(1, (-1, 2))
-        scale, softening, offset = (4 * self.log_scales.float()).exp()[..., None, None]
-        energy = pairs.square().sum(2)
-        gain = scale * (energy.sum((2, 3), keepdim=True) + softening).rsqrt()
-        # The more a view has to say, the higher it scores somewhere by chance. The offset pays for that.
-        return Ridges(
-            torch.cat([-offset * gain.square() * energy, (pairs * gain[:, :, None]).flatten(1, 2)], 1), upright
-        )
+        paint, others, inside, upright = self.ground(picture, context)
+        flat = (-upright).sigmoid()
+        scale, softening, paint_offset, offset = (4 * self.log_scales.float()).exp()
+        paint = _PAINT_SCALE * _normalised(paint * flat.detach(), inside, _PAINT_SOFTENING)
+        others = scale * _normalised(others * flat, inside, softening)
+        # The more a view has to say, the higher it scores somewhere by chance. The offsets pay for that.
+        offsets = -paint_offset * paint.square().sum(1, keepdim=True), -offset * others.square().sum(1, keepdim=True)
+        return Ridges(torch.cat([*offsets, paint, others], 1), upright)
+
+
+def weighted(features: Tensor, weights: Tensor) -> Tensor:
+    """A view's features, with paint and the other lines scaled by the two `weights`."""
+    return features * torch.cat([weights, weights[:, None].expand(2, 2).flatten()])[:, None, None]
 
 
 class _Weighting(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        last = nn.Conv2d(16, _KINDS + 1, 1)
+        last = nn.Conv2d(16, _KINDS, 1)  # standing up, and a gate for each kind but paint
         nn.init.zeros_(last.weight)
         self.gates = nn.Sequential(nn.Conv2d(FINE_WIDTH + 2 * _KINDS, 16, 3, padding=1), nn.ReLU(), last)
 
-    def forward(self, picture: Picture, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The weighted pairs of paint and of other lines, where they are defined, and the logit of standing up."""
+    def forward(self, picture: Picture, context: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The pairs of paint and of other lines, where they are defined, and the logit of standing up."""
         with torch.no_grad(), torch.autocast(context.device.type, enabled=False):
             inside = (F.avg_pool2d(F.avg_pool2d(picture.known.float(), FINE_PX), 5, 1, 2) > 0.97).float()
             cos, sin = (part * inside for part in thin_structure(picture.rgb))
@@ -78,9 +81,8 @@ class _Weighting(nn.Module):
         logits = self.gates(torch.cat([context, cues.to(context.dtype, memory_format=torch.channels_last)], 1))
         logits = logits.to(torch.float32, memory_format=torch.contiguous_format)
         gates = 2 * logits[:, 1:].sigmoid()
-        cos, sin = gates * cos, gates * sin
-        pairs = torch.stack([cos[:, 0], sin[:, 0], cos[:, 1:].sum(1), sin[:, 1:].sum(1)], 1)
-        return pairs, inside, 3 * logits[:, :1] - 1
+        others = torch.stack([(gates * part[:, 1:]).sum(1) for part in (cos, sin)], 1)
+        return torch.stack([cos[:, 0], sin[:, 0]], 1), others, inside, 3 * logits[:, :1] - 1
 
 
 def thin_structure(rgb: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,6 +115,13 @@ def thin_structure(rgb: Tensor) -> tuple[Tensor, Tensor]:
     cos, sin = (F.conv2d(part, kernel, stride=FINE_PX, padding=1, groups=_KINDS) for part in (cos, sin))
     compression = (cos.square() + sin.square() + _FAINT**2).rsqrt().sqrt()
     return cos * compression, sin * compression
+
+
+def _normalised(pair: Tensor, inside: Tensor, softening: Tensor | float) -> Tensor:
+    """Of length 1 if its energy is well over `softening`. Its local mean is taken out, as the coarse stage has that."""
+    surround = _blurred(torch.cat([pair, inside], 1))
+    pair = (pair - surround[:, :-1] / surround[:, -1:].clamp_min(1e-3)) * inside
+    return pair * (pair.square().sum((1, 2, 3), keepdim=True) + softening).rsqrt()
 
 
 def _bar(angles: Tensor, aside_px: float) -> Tensor:

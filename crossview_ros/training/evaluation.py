@@ -59,7 +59,7 @@ def evaluate(weights: Weights, settings: Settings, exam: Exam) -> tuple[int, Ite
     ):
         raise CrossviewError(f"{weights.recipe} cannot do without that part; leave out --without")
     if not exam.fine_stage:
-        calibration = weights.config["calibration"] | {"fine_weight": 0.0}
+        calibration = weights.config["calibration"] | {"paint_weight": 0.0, "line_weight": 0.0}
         weights = replace(weights, config=weights.config | {"calibration": calibration})
     if is_default and exam.data == SIMULATED and not exam.variants:
         count = exam.limit or SIMULATED_VIEWS

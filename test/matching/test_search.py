@@ -67,6 +67,6 @@ def test_the_fine_stage_picks_the_lane_between_the_coarse_cells(yaws):
     ground = GroundFeatures(cells, None, None, None, ridges)
     aerial = MapFeatures(torch.zeros(0), aerial_cells, None, aerial_ridges)
     yaws_rad, prior = (torch.arange(yaws) - yaws // 2) * math.pi / YAW_STEPS, torch.tensor([0, 0, 3.0, 0, 0])
-    found = search(None, ground, aerial, yaws_rad, prior, torch.tensor([3.0, 1]), torch.zeros(yaws, 1), refine=False)
+    found = search(None, ground, aerial, yaws_rad, prior, torch.tensor([3.0, 1, 1]), torch.zeros(yaws, 1), refine=False)
     assert found.log_ratio.shape == (yaws, 25, 25)
     assert found.pose[1:].tolist() == pytest.approx([1.2, 0], abs=0.03)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import logging
-import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from torch import Tensor
 
 from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.matching.default import DefaultMatcher
-from crossview_ros.matching.interface import Match
+from crossview_ros.matching.interface import MapMatcher, Match, PoseScores
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
@@ -22,7 +23,7 @@ from crossview_ros.training.default.trials import Trial, trials
 
 _RIGHT_HEADING_RAD = 0.35
 _LEAST_MATCHES = 20
-_LEAST_FINE_WEIGHT = 0.01  # at 0 the matcher skips the stage, and its lattice
+_FINE_WEIGHTS = (0.01, 2.0)  # at 0 the matcher would skip the stage
 
 
 def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, count: int) -> Calibration:
@@ -30,14 +31,16 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     matcher = DefaultMatcher(weights, settings)
     cases = [(trial, trial.bind(matcher)) for trial in trials(unseen, count, 0, MISMATCHED_SHARE)]
 
-    def matches(temperature: float, fine_weight: float, matched_only: bool = False) -> list[tuple[Trial, Match]]:
+    def matches(gains: list[float], chosen: list[tuple[Trial, MapMatcher]]) -> list[tuple[Trial, Match]]:
         # With no floor and no doubt, the covariances are the search's own.
-        matcher.calibration = Calibration(temperature, 0.0, 0.0, 0.0, 0.0, fine_weight)
-        found = ((trial, bound.match(trial.query)) for trial, bound in cases if trial.matched or not matched_only)
+        matcher.calibration = Calibration(1 / gains[0], 0.0, 0.0, 0.0, 0.0, *gains[1:])
+        found = ((trial, bound.match(trial.query)) for trial, bound in chosen)
         return [(trial, match) for trial, match in found if match]
 
-    temperature, fine_weight = _gains(matches(1.0, 1e-9, matched_only=True), matches(math.inf, 1.0, matched_only=True))
-    results = matches(temperature, fine_weight)
+    # A gain that is nearly 0 leaves a score out, and keeps the fine stage's lattice.
+    alone = [matches(gains, [case for case in cases if case[0].matched]) for gains in (np.eye(3) + 1e-9).tolist()]
+    gains = _gains([_Volume.of(row[0][0], [match.scores for _, match in row]) for row in zip(*alone, strict=True)])
+    results = matches(gains, cases)
     if len(results) < _LEAST_MATCHES:
         return _unfitted()
     evidence = np.array([match.evidence for _, match in results])
@@ -51,7 +54,7 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     covariances = np.array([match.covariance for _, match in results])[kept]
     floor_m = _floor(errors[kept, :2], covariances[:, :2, :2], np.linspace(0.1, 1.0, 46))
     floor_rad = _floor(errors[kept, 2:], covariances[:, 2:, 2:], np.radians(np.linspace(0.3, 3.0, 28)))
-    return Calibration(temperature, floor_m, floor_rad, slope, offset, fine_weight)
+    return Calibration(1 / gains[0], floor_m, floor_rad, slope, offset, *gains[1:])
 
 
 def _unfitted() -> Calibration:
@@ -59,37 +62,45 @@ def _unfitted() -> Calibration:
     return Calibration()
 
 
-def _gains(coarse: list[tuple[Trial, Match]], fine: list[tuple[Trial, Match]]) -> tuple[float, float]:
-    """The temperature and the fine stage's weight under which the true poses are likeliest.
+class _Volume(NamedTuple):
+    """One trial's scores from the coarse stage, from paint and from other lines."""
 
-    The coarse scores are never sharpened, as real views are harder than these.
+    scores: Tensor  # (3, poses)
+    log_prior: Tensor  # (poses,)
+    at_truth: np.ndarray  # (3,)
+
+    @staticmethod
+    def of(trial: Trial, parts: list[PoseScores]) -> _Volume:
+        grid, yaws, truth = parts[0].grid, parts[0].yaws_rad, trial.truth
+        log_prior = -0.5 * (grid.xs**2 + grid.ys[:, None] ** 2) / trial.query.window.sigma_m**2
+        turns = wrap_rad(yaws - truth.yaw_rad) / (yaws[1] - yaws[0])
+        steps = (grid.xs - truth.x) / grid.m_per_px, (grid.ys - truth.y) / grid.m_per_px, turns
+        across, down, around = (np.maximum(1 - abs(each), 0) for each in steps)
+        scores = np.stack([part.log_ratio for part in parts])
+        flat_prior = torch.from_numpy(log_prior).float().flatten().repeat(len(yaws))
+        return _Volume(torch.from_numpy(scores).flatten(1), flat_prior, scores @ across @ down @ around)
+
+
+def _gains(volumes: list[_Volume]) -> list[float]:
+    """The gains of the three scores under which the true poses are likeliest.
+
+    Paint is fitted alone. The coarse stage has learned to read simulated paint and would take over its share, but it
+    does not read real paint. The coarse scores are never sharpened, as real views are harder than these.
     """
-    volumes = []
-    for (trial, match), (_, aligned) in zip(coarse, fine, strict=True):
-        scores, window = match.scores, trial.query.window
-        grid, yaws = scores.grid, scores.yaws_rad
-        log_prior = -0.5 * (grid.xs**2 + grid.ys[:, None] ** 2) / window.sigma_m**2
-        parts = (
-            wrap_rad(yaws - trial.truth.yaw_rad) / (yaws[1] - yaws[0]),
-            (grid.ys - trial.truth.y) / grid.m_per_px,
-            (grid.xs - trial.truth.x) / grid.m_per_px,
-        )
-        shares = [np.maximum(1 - abs(part), 0) for part in parts]
-        stages = np.stack([scores.log_ratio, aligned.scores.log_ratio])
-        at_truth = stages @ shares[2] @ shares[1] @ shares[0]
-        volumes.append((torch.from_numpy(stages), torch.from_numpy(log_prior).float(), at_truth))
 
     def cost(gains: np.ndarray) -> tuple[float, np.ndarray]:
-        total, slope = 0.0, np.zeros(2)
-        for stages, log_prior, at_truth in volumes:
-            logits = (gains[0] * stages[0] + gains[1] * stages[1] + log_prior).flatten()
+        total, slope = 0.0, np.zeros(3)
+        for scores, log_prior, at_truth in volumes:
+            logits = torch.from_numpy(gains).float() @ scores + log_prior
             total += float(logits.logsumexp(0)) - gains @ at_truth
-            slope += (stages.flatten(1) @ logits.softmax(0)).numpy() - at_truth
+            slope += (scores @ logits.softmax(0)).numpy() - at_truth
         return total, slope
 
-    bounds = [(0.4, 1.0), (_LEAST_FINE_WEIGHT, 1.5)]
-    coarse_gain, fine_weight = minimize(cost, np.ones(2), jac=True, bounds=bounds, tol=1e-5).x
-    return round(1 / float(coarse_gain), 2), round(float(fine_weight), 2)
+    def fitted(*bounds: tuple[float, float]) -> np.ndarray:
+        return minimize(cost, np.mean(bounds, 1), jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-4).x
+
+    paint = fitted((0, 0), _FINE_WEIGHTS, (0, 0))[1]
+    return fitted((0.4, 1.0), (paint, paint), _FINE_WEIGHTS).tolist()
 
 
 def _logistic(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:
