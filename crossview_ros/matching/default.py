@@ -115,9 +115,7 @@ class DefaultMatcher:
     @torch.no_grad()
     def locate(self, query: Query, features: Callable[[Square], MapFeatures | None]) -> Located | None:
         window, square = query.window, Square.around(query.window)
-        gains = np.array(
-            [1 / self.calibration.temperature, self.calibration.paint_weight, self.calibration.line_weight]
-        )
+        gains = self.calibration.gains()
         has_fine_stage = self.network.architecture.fine_stage and gains[1:].any()
         split = 2 if has_fine_stage and window.radius_m <= _FINE_RADIUS_M else 1
         yaws_rad = _yaws(window, split)
@@ -146,6 +144,8 @@ class DefaultMatcher:
         imaged = _imaged(query.view.seen, coverage.numpy(), yaws_rad[::split])
         if imaged is not None:
             imaged = imaged[np.ix_(*(np.arange(count) // split for count in found.log_ratio.shape))]
+            if self.calibration.cautious_scores:  # which lifted the poses without imagery, too
+                found.log_ratio.masked_fill_(torch.from_numpy(~imaged), 0)
         return found, yaws_rad, grid, imaged
 
     def warm_up(self) -> None:
@@ -170,7 +170,8 @@ class DefaultMatcher:
         self.on_stage("encoder")
         ground = self.network.encode_ground(picture, movable[None, None], normal, aerial.tokens)
         self.on_stage("attention and dropout")
-        return search(self.network, ground, aerial, yaws_rad, numbers, gains, given, self._refine)
+        cautious = self.calibration.cautious_scores
+        return search(self.network, ground, aerial, yaws_rad, numbers, gains, given, self._refine, cautious)
 
 
 class BoundMatcher:

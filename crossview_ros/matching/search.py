@@ -47,11 +47,13 @@ def search(
     gains: Tensor,
     given: Tensor,
     refine: bool,
+    cautious: bool = False,
 ) -> Found:
     """`prior` holds the window's east, north and sigma, then the search's east and north of the tokens' centre.
 
     `gains` multiply the scores of the coarse stage, of paint and of other lines. `given` (yaws, places or 1) is added
     to every sample's scores. If the map has ridges, the lattice is twice as fine as the coarse stage's on each axis.
+    The pose always distrusts peaks along the road. If `cautious`, so do the scores that are returned.
     """
     side = aerial.cells.shape[-1] - ground.cells.shape[-1] + 1
     circle = len(yaws_rad) == YAW_STEPS * (split := 1 if aerial.ridges is None else 2)
@@ -115,9 +117,11 @@ def search(
         # A mixture's variance leaves a rival with under a quarter of the mass outside the 95% bound: widen that.
         short = (apart[2, 2] / CHI2_95[1] - covariance[2, 2]).relu() * (share > 0)
         covariance = covariance + torch.nn.functional.pad(short.view(1, 1), (2, 0, 2, 0))
-    return Found(
-        log_ratio.view(-1, count, count), sample_poses.mean(0), covariance, sample_poses, together.logsumexp(0)
-    )
+    evidence = together.logsumexp(0)
+    if cautious:  # dashes are repainted elsewhere, so along a road each view has sharp peaks of its own
+        log_ratio = _flattened(log_ratio[None], along, side)[0]
+        log_ratio = log_ratio + (evidence - (log_ratio + log_prior).logsumexp((0, 1)))
+    return Found(log_ratio.view(-1, count, count), sample_poses.mean(0), covariance, sample_poses, evidence)
 
 
 def _moments(logits: Tensor, xy: Tensor, turns: Tensor) -> tuple[Tensor, Tensor]:

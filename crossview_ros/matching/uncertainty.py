@@ -23,6 +23,11 @@ class Calibration:
     evidence_offset: float = -0.5  # no evidence at all is no match
     paint_weight: float = 1.0  # of the fine stage's scores, where there is one
     line_weight: float = 1.0  # for its other lines. With both at 0, the stage is skipped
+    cautious_scores: bool = False  # whether the scores, like the pose, distrust peaks along the road
+
+    def gains(self) -> np.ndarray:
+        """What multiplies the scores of the coarse stage, of paint and of other lines."""
+        return np.array([1 / self.temperature, self.paint_weight, self.line_weight])
 
     def probability(self, evidence: float) -> float:
         return 0.5 + 0.5 * math.tanh((self.evidence_slope * evidence + self.evidence_offset) / 2)

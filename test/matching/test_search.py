@@ -70,3 +70,14 @@ def test_the_fine_stage_picks_the_lane_between_the_coarse_cells(yaws):
     found = search(None, ground, aerial, yaws_rad, prior, torch.tensor([3.0, 1, 1]), torch.zeros(yaws, 1), refine=False)
     assert found.log_ratio.shape == (yaws, 25, 25)
     assert found.pose[1:].tolist() == pytest.approx([1.2, 0], abs=0.03)
+
+
+def test_cautious_scores_keep_the_lane_and_the_evidence_and_soften_the_dashes():
+    ground, aerial = torch.zeros(1, 8, 8, 8), torch.zeros(1, 8, 38, 38)
+    ground[0, 0, 4, 4], aerial[0, 0, 19] = 1, 15 + 3 * (torch.arange(38) * math.tau / 12).cos()
+    features = GroundFeatures(ground, None, None, None), MapFeatures(torch.zeros(0), aerial, None)
+    inputs = torch.zeros(1), torch.tensor([0, 0, 4.0, 0, 0]), torch.ones(3), torch.zeros(1, 1)
+    plain, cautious = (search(None, *features, *inputs, False, flag) for flag in (False, True))
+    assert cautious.log_ratio[0, 15].std() < 0.5 * plain.log_ratio[0, 15].std()
+    torch.testing.assert_close(cautious.log_ratio.diff(dim=1), plain.log_ratio.diff(dim=1), atol=0.01, rtol=0)
+    torch.testing.assert_close(cautious[1:], plain[1:])

@@ -33,7 +33,7 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
 
     def matches(gains: list[float], chosen: list[tuple[Trial, MapMatcher]]) -> list[tuple[Trial, Match]]:
         # With no floor and no doubt, the covariances are the search's own.
-        matcher.calibration = Calibration(1 / gains[0], 0.0, 0.0, 0.0, 0.0, *gains[1:])
+        matcher.calibration = Calibration(1 / gains[0], 0.0, 0.0, 0.0, 0.0, gains[1], gains[2])
         found = ((trial, bound.match(trial.query)) for trial, bound in chosen)
         return [(trial, match) for trial, match in found if match]
 
@@ -54,7 +54,7 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     covariances = np.array([match.covariance for _, match in results])[kept]
     floor_m = _floor(errors[kept, :2], covariances[:, :2, :2], np.linspace(0.1, 1.0, 46))
     floor_rad = _floor(errors[kept, 2:], covariances[:, 2:, 2:], np.radians(np.linspace(0.3, 3.0, 28)))
-    return Calibration(1 / gains[0], floor_m, floor_rad, slope, offset, *gains[1:])
+    return Calibration(1 / gains[0], floor_m, floor_rad, slope, offset, gains[1], gains[2], cautious_scores=True)
 
 
 def _unfitted() -> Calibration:
