@@ -27,8 +27,9 @@ VIEW_M = 10.0  # mosaics this far apart have rival peaks of their own
 MAX_WEIGHT = 0.6  # the first view after a gap overlaps those that follow it
 MIN_VIEWS = 1.7
 OUTLIER_SHARE = 0.05  # of views, whose peak is not the robot's place
-LEVEL_LIMITS = (-1.5, 0.5)
-MAX_LOG_ODDS = 15.0
+LEVEL_SHARE, LEVEL_LIMITS = 0.4, (-1.5, 1.0)
+HOPELESS, MAX_LOG_ODDS = -4.0, 15.0  # a search starts again below the first, and a lock earns no more than the second
+MAX_RECENT = 1.5
 SHARP = 1.1, math.radians(5)  # the sigmas of a single place: along its minor axis, and in yaw
 
 TOLERANCE = isotropic(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
@@ -40,6 +41,7 @@ FAR, FAR_SHARE = isotropic(6.0), 0.1  # the tail of that prior, for a receiver t
 class Posterior(NamedTuple):
     log_ratio: float  # that the robot is somewhere under the prior, against imagery that shows another place
     pose: Gaussian  # rival peaks widen it
+    at_mode: float  # the score of the likeliest pose
 
 
 def tempered(match: Match) -> PoseScores:
@@ -51,7 +53,7 @@ def tempered(match: Match) -> PoseScores:
     ratio = np.exp(scores - scores.max())
     ratio /= ratio.mean(where=imaged) + 1e-30
     odds = (match.probability + 1e-9) / (1 - match.probability + 1e-9)
-    level = float(np.clip(math.log(odds) / 4, *LEVEL_LIMITS))
+    level = float(np.clip(LEVEL_SHARE * math.log(odds), *LEVEL_LIMITS))
     return replace(match.scores, log_ratio=np.log((1 - OUTLIER_SHARE) * ratio + OUTLIER_SHARE) * imaged + level)
 
 
@@ -78,7 +80,9 @@ def posterior(scores: PoseScores, prior: Gaussian, far_share: float = 0.0) -> Po
     xy, yaws = xy - mean[:2, None], yaws - mean[2]
     cross = xy @ (yaws @ mass)
     covariance = np.block([[xy * by_xy @ xy.T, cross[:, None]], [cross, yaws**2 @ by_yaw]])
-    return Posterior(log_ratio, Gaussian(prior.mean + mean, covariance + cell))
+    return Posterior(
+        log_ratio, Gaussian(prior.mean + mean, covariance + cell), float(scores.log_ratio.flat[mass.argmax()])
+    )
 
 
 def measurement(match: Match, nearby: Gaussian) -> Gaussian:
@@ -171,18 +175,17 @@ class LockTest:
         self.searched_m += weight * VIEW_M
         histogram = self._histogram = self._histogram if last.segment == placement.segment else HistogramFilter()
         view = histogram.add(tempered(match), match.query.window, last.sample.to(placement.sample).pose, weight)
-        was_supported, self.agrees = self.supported, True
+        was_supported, self.agrees, cost = self.supported, True, self._settings.lock_inconsistency_weight
         if self.log_odds > 0:
-            log_ratio = posterior(view, pose.widened(TOLERANCE)).log_ratio
-            self.agrees = log_ratio > 0
-            shortfall = float(view.log_ratio.max()) - log_ratio
-            self.log_odds = min(self.log_odds + weight * (log_ratio - shortfall / 2), MAX_LOG_ODDS)
-            self._recent = min(self._recent + weight * (log_ratio - max(shortfall - 3, 0) - self._recent), 1.5)
+            here = posterior(view, pose.widened(TOLERANCE))
+            log_ratio = here.log_ratio - cost * (float(view.log_ratio.max()) - here.at_mode)
+            self.log_odds, self.agrees = min(self.log_odds + weight * log_ratio, MAX_LOG_ODDS), log_ratio > 0
+            self._recent = min(self._recent + weight * (log_ratio - self._recent), MAX_RECENT)
         assert histogram.total
         prior = self.prior(pose)
         best = posterior(histogram.total, prior, FAR_SHARE)
-        log_odds = best.log_ratio - self._settings.lock_inconsistency_weight * histogram.inconsistency
-        if log_odds < -4 or was_supported > self.supported:
+        log_odds = best.log_ratio - cost * histogram.inconsistency
+        if log_odds < HOPELESS or was_supported > self.supported:
             self._histogram = HistogramFilter()  # or a misleading stretch would outvote the good one after it
             return None
         # One sharp direction is enough: on a straight road the other stays with GNSS.
@@ -193,7 +196,7 @@ class LockTest:
         return Candidate(log_odds - math.log(tries), best.pose, best.pose.divided_by(prior, max_shrinkage=0.95))
 
     def accept(self, candidate: Candidate) -> None:
-        self.log_odds, self._recent = min(candidate.log_odds + 1, MAX_LOG_ODDS), 1.5
+        self.log_odds, self._recent = min(candidate.log_odds, MAX_LOG_ODDS), MAX_RECENT
 
 
 def _round_up(value: float, sizes: tuple[float, ...]) -> float:

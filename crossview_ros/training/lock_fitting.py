@@ -30,9 +30,8 @@ FIRST_SEED = 9_000_000
 KINDS = ("town", "suburb", "country", "car_park", "park")
 FAULTS = (None, "biased-gnss", None, "frozen-odometry", None, "late-images", "scaled-odometry")
 LENGTH_M = 100.0
-WEIGHTS = (0.5, 1.0, 1.5, 2.0, 3.0)
-FALSE_LOCK_SHARE = 0.05  # of the searches, half of which have wrong imagery
-LEAST_LOG_ODDS = 1.0
+WEIGHTS = (0.5, 0.75, 1.0, 1.5, 2.0)
+MARGIN = math.log(10)  # real ground holds closer coincidences than a few simulated drives do
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +48,7 @@ class View:
 class Fit:
     inconsistency_weight: float
     log_odds: float
-    false_locks: int
-    searches: int
+    locks: int
     mean_distance_m: float  # to the lock on right imagery; a search that finds none counts with its whole length
 
 
@@ -85,14 +83,14 @@ def searches(settings: Settings, matcher: Matcher, index: int) -> tuple[list[Vie
 def fit(
     drives: Sequence[tuple[list[View], list[View]]], on_progress: Callable[[float], object] = lambda share: None
 ) -> list[Fit]:
-    """For each weight, the lowest threshold that keeps false locks rare. The quickest to lock comes first."""
+    """For each weight, a threshold that is a margin above every false candidate. The quickest to lock comes first."""
     fits = []
     for done, weight in enumerate(WEIGHTS, 1):
         right, mirrored = ([list(_candidates(drive[side], weight)) for drive in drives] for side in (0, 1))
-        worst = sorted(max((odds for odds, _, true in search if not true), default=0) for search in right + mirrored)
-        log_odds = max(math.ceil(10 * worst[-1 - int(FALSE_LOCK_SHARE * len(worst))] + 0.1) / 10, LEAST_LOG_ODDS)
+        worst = max([0.0, *(odds for search in right + mirrored for odds, _, true in search if not true)])
+        log_odds = round(worst + MARGIN, 1)
         locks_m = [next((m for odds, m, true in search if true and odds > log_odds), LENGTH_M) for search in right]
-        fits.append(Fit(weight, log_odds, sum(odds > log_odds for odds in worst), len(worst), float(np.mean(locks_m))))
+        fits.append(Fit(weight, log_odds, sum(bool(m < LENGTH_M) for m in locks_m), float(np.mean(locks_m))))
         on_progress(done / len(WEIGHTS))
     return sorted(fits, key=lambda each: each.mean_distance_m)
 

@@ -28,12 +28,8 @@ def fit_lock(
             on_progress((index + 1) / drives)
     with progress_bar("Fitting") as on_progress:
         fits = fit(driven, on_progress)
-    typer.echo(f"{'weight':>7}{'log-odds':>10}{'false locks':>13}{'mean distance to a lock':>25}")
+    typer.echo("weight  log-odds  drives locked  mean metres to a lock")
     for each in fits:
-        false_locks = f"{each.false_locks} of {each.searches}"
-        typer.echo(
-            f"{each.inconsistency_weight:7.1f}{each.log_odds:10.1f}{false_locks:>13}{each.mean_distance_m:23.0f} m"
-        )
-    typer.echo(
-        f"fusion.lock_inconsistency_weight: {fits[0].inconsistency_weight}\nfusion.lock_log_odds: {fits[0].log_odds}"
-    )
+        typer.echo(f"{each.inconsistency_weight:6.2f}{each.log_odds:10.1f}{each.locks:15}{each.mean_distance_m:23.1f}")
+    typer.echo(f"fusion.lock_inconsistency_weight: {fits[0].inconsistency_weight}")
+    typer.echo(f"fusion.lock_log_odds: {fits[0].log_odds}")
