@@ -153,7 +153,7 @@ class Clock:
         elif stream.accepted_ns and not stream.overruled:
             pass  # a jump that awaits its witness
         elif not stream.accepted_ns and self._may_be_fix_offset(stream, stamp_ns):
-            pass
+            pass  # it is reported once that is known
         elif stream.rank is Rank.IMAGE and stamp_ns:
             remedy = f"use one clock, or add {gap_ns / 1e9:.2f} to robot.camera_time_offset_s"
             self._problems.report(topic, "clock", f"{text}; {remedy}")
@@ -163,5 +163,7 @@ class Clock:
 
     def _may_be_fix_offset(self, stream: _Stream, stamp_ns: int) -> bool:
         """The first fix may have set the clock, and be moved to this topic's in a moment."""
+        if stream.rank is Rank.FIX:
+            return self._fix_gap is not None
         young = stream.stray_ns is not None and 0 < stamp_ns < stream.stray_ns[0] + 3 * STEADY_NS
         return young and self._streams[self._leader].rank is Rank.FIX

@@ -18,7 +18,7 @@ from crossview_ros.matching.interface import Match, PoseScores
 from crossview_ros.measurements import Frame, Odometry
 from crossview_ros.settings import Settings
 from crossview_ros.settings.fusion import FusionSettings
-from crossview_ros.simulation.drive import SITE, START_NS, simulate_drive
+from crossview_ros.simulation.drive import SITE, START_NS, Drive, simulate_drive
 
 BENDS = np.array([[0.0, 0], [50, 10], [70, 50], [120, 60], [140, 20], [190, 20]])
 STRAIGHT = np.array([[0.0, 0], [160, 120]])
@@ -48,9 +48,10 @@ def seconds(stamp_ns):
 
 def exposure_ns(frame):
     """When a simulated frame was really taken, whatever its stamp says."""
-    while isinstance(frame.decode.args[0], Frame):
-        frame = frame.decode.args[0]
-    return frame.decode.args[2]
+    arguments = getattr(frame.decode, "args", ())
+    if arguments and isinstance(arguments[0], Frame):  # a fault has changed its picture
+        return exposure_ns(arguments[0])
+    return arguments[2] if arguments and isinstance(arguments[0], Drive) else frame.stamp_ns
 
 
 @dataclass(frozen=True)

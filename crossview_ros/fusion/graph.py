@@ -31,7 +31,8 @@ class PoseGraph:
 
     def restart(self, belief: Gaussian) -> None:
         """Begin again from a belief about the newest node."""
-        self.belief, self._smoother = belief, None
+        self.belief = belief
+        self._smoother: gtsam.IncrementalFixedLagSmoother | None = None
         self._nodes = deque([(0, self.time_s)])
 
     def transition(self, start_s: float, end_s: float) -> Transition:

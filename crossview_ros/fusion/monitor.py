@@ -336,7 +336,9 @@ def _residuals(
         variances.append(noise_m2 + span.variance_m2 + share2 * span.distance_m**2)
     fit, size = np.vdot(driven, np.divide(shown, variances)), np.vdot(driven, np.divide(driven, variances)).real
     turn_rad, slack_rad = (0.0, math.pi) if end.yaw_rad is None else (end.yaw_rad - after.yaw_rad, PROOF[1])
-    gain = _nearest(fit, size, complex(terms.mean[SCALE], turn_rad), complex(3 * terms.sigmas[SCALE], slack_rad))
+    gain = _nearest(
+        complex(fit), float(size), complex(terms.mean[SCALE], turn_rad), complex(3 * terms.sigmas[SCALE], slack_rad)
+    )
     errors_m = np.abs(np.array(shown) - gain * np.array(driven))
     return errors_m.tolist(), (errors_m**2 / variances).tolist()
 

@@ -164,7 +164,9 @@ class VisualOdometry:
         motions += [Pose2(guess.x if guess else 0, 0, turn_rad) for turn_rad in SEARCH_TURNS_RAD]
         if last:  # the guess may come from wheels that have failed
             share = (stamp_ns - key.last_ns) / (last.end_ns - last.start_ns)
-            motions.append(key.key_T_last @ Pose2(*(share * last.motion.xy), share * last.motion.yaw_rad))
+            motions.append(
+                key.key_T_last @ Pose2(share * last.motion.x, share * last.motion.y, share * last.motion.yaw_rad)
+            )
         others = [explain(motion) for motion in motions if abs(motion.x) <= MAX_SPEED_M_S * period_s]
         best = max(filter(None, [first, *others]), key=lambda hypothesis: hypothesis.fit.score, default=None)
         best = best if _plausible_after_standing(best) else stood or best

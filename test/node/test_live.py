@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from array import array
 from contextlib import ExitStack, closing
 
@@ -17,10 +18,12 @@ from tf2_msgs.msg import TFMessage
 from tile_server import TileServer
 
 from crossview_ros.drawing.pictures import encode
+from crossview_ros.estimate import Health, State
 from crossview_ros.geometry.cameras import Camera
 from crossview_ros.geometry.grid import Grid
 from crossview_ros.geometry.local_frame import LocalFrame
 from crossview_ros.geometry.poses import Pose2
+from crossview_ros.ground.observer import GroundObserver
 from crossview_ros.imagery.files import write_geotiff
 from crossview_ros.messages.bags import bag_message
 from crossview_ros.messages.building import ros_message
@@ -316,3 +319,59 @@ def test_every_odometry_message_is_answered_while_the_tile_server_hangs(robot, s
         assert_arrived(pose_of(pose_at(robot, drive(robot, range(20, 40)))))
         answered = {stamp_ns(pose.header.stamp) for pose in robot.heard["pose"]}
         assert answered >= {START_NS + step * STEP_NS for step in range(20, 40)}
+
+
+@pytest.mark.parametrize(
+    ("topic", "words"), [("/odom", "odometry: its motion disagrees with the GNSS"), ("/fix", "GNSS: its motion")]
+)
+def test_a_sensor_that_freezes_is_named_and_the_pose_goes_on(robot, start, caplog, topic, words):
+    start(GPS_AND_WHEELS)
+
+    def freeze(name, message):
+        if name == topic == "/odom":
+            message.pose.pose.position.x = 7.8
+        elif name == topic:
+            message.latitude, message.longitude = SITE.to_lat_lon(np.array([0, 7.8]))
+
+    drive(robot)
+    pose = pose_at(robot, drive(robot, range(40, 110), change=freeze))
+    robot.wait_to_be_told(words)
+    assert pose_of(pose).xy == pytest.approx([0, 21.8], abs=0.7)
+    assert pose.pose.covariance[7] > 3**2
+    assert robot.heard["/diagnostics"][-1].status[0].level == b"\x01"
+    assert words in caplog.text
+
+
+def test_matches_that_come_late_are_a_problem_and_the_first_lock_is_no_relock(robot, caplog):
+    reporter = status.Status(robot.add_node("crossview"), MAKE)
+    robot.wait(lambda: robot.node.count_publishers("/diagnostics"))
+    for latency_s, relocks, level in ((0.1, 1, b"\x00"), (1.4, 1, b"\x01"), (0.1, 2, b"\x00")):
+        for _ in range(3):
+            reporter.count_match(latency_s)
+        robot.heard["/diagnostics"].clear()
+        robot.drain()
+        reporter.publish(Health(State.TRACKING, "", relocks), [], {})
+        robot.wait(lambda: robot.status)
+        assert robot.heard["/diagnostics"][-1].status[0].level == level
+        assert ("1.4 s after their images" in robot.status) == (latency_s > 1)
+        assert caplog.text.count("relocked") == relocks - 1
+
+
+def test_a_frame_in_flight_during_a_reset_does_not_silence_the_poses_after_it(robot, start, monkeypatch):
+    busy, release, observe = threading.Event(), threading.Event(), GroundObserver.observe
+
+    def stalled(observer, frame):
+        if frame.stamp_ns > START_NS + 10 * STEP_NS:
+            busy.set()
+            release.wait(60)
+        return observe(observer, frame)
+
+    monkeypatch.setattr(GroundObserver, "observe", stalled)
+    start(["/fix", "/camera_info", "/image"])
+    drive(robot, range(20))
+    robot.wait(busy.is_set)
+    drive(robot, range(10), start_ns=160 * 10**9)
+    release.set()
+    robot.spin(0.3)
+    assert pose_at(robot, drive(robot, range(10, 20), start_ns=160 * 10**9))
+    assert stamp_ns(robot.heard["pose"][-2].header.stamp) < START_NS

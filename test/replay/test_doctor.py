@@ -20,6 +20,7 @@ from crossview_ros.replay.findings import Level
 from crossview_ros.replay.recording import Recording
 from crossview_ros.settings.loading import build_settings
 from crossview_ros.simulation.drive import simulate_drive
+from crossview_ros.simulation.faults import inject
 from crossview_ros.simulation.recording import write_recording
 
 
@@ -106,3 +107,19 @@ def test_one_wild_fix_that_no_preset_covers_is_no_fault_of_the_imagery(drive, fi
         ImageFiles, "read", lambda self, at, grid: blank(grid, NO_PRESET) if at.latitude < 0 else local(self, at, grid)
     )
     assert faults(write_recording(tmp_path, replace(drive, measurements=wild)), tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "subject", "words"),
+    [("frozen-odometry", "odometry", "check the encoders"), ("stuck-gnss", "GNSS", "check the receiver")],
+)
+def test_a_sensor_that_the_others_outvote_is_the_only_fault(tmp_path, fault, subject, words):
+    drive = simulate_drive(FLAT, length_m=24, speed_m_s=2.2, rigs=[replace(RIG, camera=RIG.camera.resized(320, 180))])
+    (found,) = faults(write_recording(tmp_path, inject(drive, fault)), tmp_path, duration_s=None)
+    assert found.subject == subject and words in found.text
+
+
+def test_a_tight_claim_for_sbas_fixes_is_pointed_out(drive, tmp_path):
+    files = write_recording(tmp_path, inject(replace(drive, measurements=drive.measurements[:60]), "sbas"))
+    arguments = "--bag", files.bag, "--imagery", files.imagery, "--out", tmp_path / "out"
+    assert "claims 0.05 m for SBAS fixes" in CliRunner().invoke(app, ["doctor", *map(str, arguments)]).output
