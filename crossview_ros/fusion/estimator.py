@@ -22,6 +22,7 @@ from crossview_ros.fusion.hypothesis import OUTAGE_S, RIVAL_SHARE, Hypothesis
 from crossview_ros.fusion.lock import MAX_LOG_ODDS, NEARBY, SHARP, TOLERANCE, LockTest, measurement
 from crossview_ros.fusion.monitor import SensorMonitor
 from crossview_ros.fusion.output import Diagnosis, Snapshot
+from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.ground.motion import FIX_DELAY, TERMS, Motion, Placement
 from crossview_ros.ground.observer import Observation
@@ -77,11 +78,9 @@ class Estimator:
         time_s = self._motion.seconds(fix.stamp_ns)
         if time_s > self.now_s - LAG_S and all(abs(time_s - other_s) > FIX_PERIOD_S for other_s in self._fix_times_s):
             self._fix_times_s.append(time_s)
-            local, delay_s = (
-                LocalFix.of(fix, time_s, xy, self._settings.gnss_sigma_m),
-                self._motion.calibration[FIX_DELAY],
-            )
-            self._fixes.append(replace(local, time_s=time_s - delay_s, delay_s=delay_s))
+            delay_s = float(self._motion.calibration[FIX_DELAY])
+            local = LocalFix.of(fix, time_s - delay_s, xy, self._settings.gnss_sigma_m)
+            self._fixes.append(replace(local, delay_s=delay_s))
             self.advance(time_s)
 
     def add_initial_pose(self, initial: InitialPose) -> None:
@@ -152,12 +151,7 @@ class Estimator:
     @property
     def _calibration(self) -> Gaussian:
         """Under the wide prior."""
-        state = (
-            self._hypotheses[-1].graph.belief
-            if self._hypotheses
-            else factors.initial_state(Gaussian(np.zeros(3), np.eye(3)))
-        )
-        return state.marginal(CALIBRATION)
+        return self._hypotheses[-1].graph.belief.marginal(CALIBRATION) if self._hypotheses else factors.WIDE_PRIOR
 
     def _judge(self, time_s: float) -> None:
         before, named = self._motion.verdict(math.inf), self._monitor.faults
@@ -204,16 +198,14 @@ class Estimator:
         if match.accepted and self._lock:
             self._monitor.add_match(time_s, Gaussian.at(match.map_T_base, match.covariance), self._calibration)
         candidate = self._test.add(match, placement, pose)
-        if self._test.log_odds <= 0:
+        if self._lock and self._test.log_odds <= 0:
+            logger.warning("imagery: the lock was dropped, as the views no longer bear it out; check the imagery's age")
             self._lock = None
         # A lock that has coasted far can no longer tell the true peak from its neighbours, and must win again.
         holds = self._lock is not None and pose.axes_m[0] < 1.5 * SHARP[0]
         if candidate and candidate.log_odds > self._settings.lock_log_odds:
-            rival = (
-                candidate.log_odds > self._test.log_odds
-                and candidate.pose.widened(TOLERANCE).separation(pose) > GATE / 2
-            )
-            if rival or not holds:
+            elsewhere = candidate.pose.widened(TOLERANCE).separation(pose) > GATE / 2
+            if not holds or (elsewhere and candidate.log_odds > self._test.log_odds):
                 lock = self._gnss_only.fork(time_s, candidate.measured)
                 if measured := self._follow(lock, placement, candidate.measured, 1.0):
                     self._lock = lock
@@ -249,7 +241,7 @@ class Estimator:
             return self._lock, state, self._lock.risk()
         locked, free = state.marginal(POSE), self._gnss_only.pose_at(self._lock.graph.time_s)
         offset = locked.offset_from(free) * [1, 1, 0]
-        disagree = locked.marginal(slice(3)).separation(free.widened(isotropic(0, 1))) > 0.7 * GATE
+        disagree = locked.separation(free.widened(isotropic(0, 1))) > 2 * CHI2_95[2]
         if free.axes_m[1] < locked.axes_m[1] and free.axes_m[0] < SHARP[0]:  # RTK, which the imagery checks
             proven = self._test.log_odds == MAX_LOG_ODDS and np.linalg.norm(offset) > MAX_IMAGERY_OFFSET_M
             risk = RIVAL_SHARE * disagree * np.outer(offset, offset)
@@ -265,8 +257,7 @@ class Estimator:
         (chosen, state, risk), before = self._choose(), self.published[0]
         self._motion.calibration = chosen.solution().calibration
         window = self._test.window(self._hypotheses[-1].solution().state.marginal(POSE))
-        snapshot = Snapshot(
-            self._motion, chosen.graph.time_s, state, risk + isotropic(*self._monitor.unresolved), window
-        )
+        risk = risk + isotropic(*self._monitor.unresolved)
+        snapshot = Snapshot(self._motion, chosen.graph.time_s, state, risk, window)
         snapshot = snapshot.following(before, self.now_s) if before else snapshot
         self.published = snapshot, self._diagnosis.health(self.now_s, chosen, self._test, snapshot)

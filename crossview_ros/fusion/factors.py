@@ -50,13 +50,14 @@ USUAL, WRONG, WRONG_SHARE, WANDER = np.array(
         [0.002, 0.3, 0.02, 0.0],  # delay of fixes
     ]
 ).T
+WIDE_PRIOR = Gaussian(np.zeros(CALIBRATION_SIZE), np.diag(WRONG**2))
 SHIFT_LENGTH_M = 100.0
 ANY_HEADING_RAD = math.pi / math.sqrt(3)  # the sigma of a uniform angle
 LOST_HEADING_RAD = math.radians(40)  # past this, motion cannot be linearized in the heading
 
 
 def initial_state(pose: Gaussian) -> Gaussian:
-    state = Gaussian(np.zeros(SIZE), np.eye(SIZE)).replacing(CALIBRATION, 0.0, np.diag(WRONG**2))
+    state = Gaussian(np.zeros(SIZE), np.eye(SIZE)).replacing(CALIBRATION, 0.0, WIDE_PRIOR.covariance)
     return state.replacing(POSE, pose.mean, pose.covariance)
 
 

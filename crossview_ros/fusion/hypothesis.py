@@ -15,11 +15,11 @@ from crossview_ros.estimate import Sensor
 from crossview_ros.fusion import factors
 from crossview_ros.fusion.factors import BIAS, CALIBRATION, HEADING, POSITION, SIZE, Factor, pair
 from crossview_ros.fusion.gaussian import GATE, Gaussian, isotropic
-from crossview_ros.fusion.gnss import BIAS_TIME_S, CODE_BIAS_M, LocalFix
+from crossview_ros.fusion.gnss import BIAS_TIME_S, RTK_M, LocalFix
 from crossview_ros.fusion.graph import PoseGraph
 from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
-from crossview_ros.ground.motion import HISTORY_S, TERMS, Motion
+from crossview_ros.ground.motion import HISTORY_S, SCALE, TERMS, Motion
 
 NODE_PERIOD_S = 0.7
 CALIBRATION_PERIOD_S = 1.0
@@ -70,24 +70,18 @@ class Hypothesis:
 
     def fork(self, time_s: float, measured: Gaussian) -> Hypothesis:
         """A twin whose pose will come from matches, starting with this one. It never takes fixes for RTK."""
-        belief, memory = self.graph.belief, replace(self.memory)
-        twin = Hypothesis(self._motion, self.graph.time_s, belief, memory)
-        if memory.fix and memory.fix.rtk:
-            belief, memory.fix = belief.replacing(BIAS, 0.0, 1e-6 * np.eye(2)), replace(memory.fix, rtk=False)
-        else:  # a drifting receiver misleads the heading and the scale, far more often than a Gaussian would
-            misled = np.zeros((SIZE, 2))
-            misled[2, 0], misled[[CALIBRATION.start + terms.start for terms in TERMS.values()], 1] = (
-                2 * belief.sigmas[2],
-                0.1,
-            )
-            belief = belief.widened(misled @ misled.T)
-        if memory.fix:  # the receiver's bias may be far beyond what it was taken for
-            unmeasured = np.zeros((SIZE, 2))
-            unmeasured[POSITION], unmeasured[BIAS] = memory.fix.bias_m * np.eye(2), -np.eye(2)
-            surprise = max(measured.separation(self.pose_at(time_s)) / 2 - 2, 0)
-            spread = (self.memory.fix is not memory.fix) + min(surprise, GATE)
-            belief = belief.widened(spread * unmeasured @ unmeasured.T)
-        twin.graph.restart(belief)
+        belief, fix = self.graph.belief, self.memory.fix
+        memory = replace(self.memory, fix=fix and replace(fix, rtk=False))
+        doubts = np.zeros((SIZE, 4))  # each column is a sigma of something that GNSS may have got wrong
+        if fix and fix.rtk:
+            belief = belief.replacing(BIAS, 0.0, 1e-6 * np.eye(2))
+        else:  # a receiver that drifts misleads the heading and the scale, far more often than a Gaussian would
+            doubts[2, 2] = 2 * belief.sigmas[2]
+            doubts[[CALIBRATION.start + terms.start + SCALE for terms in TERMS.values()], 3] = 0.1
+        if fix and memory.fix:  # its bias may be far beyond what it was taken for
+            excess = math.sqrt(fix.rtk + np.clip(measured.separation(self.pose_at(time_s)) / 2 - 2, 0, GATE))
+            doubts[POSITION, :2], doubts[BIAS, :2] = excess * memory.fix.bias_m * np.eye(2), -excess * np.eye(2)
+        twin = Hypothesis(self._motion, self.graph.time_s, belief.widened(doubts @ doubts.T), memory)
         if not twin.graph.heading_known:
             twin._turn_to(time_s, measured.mean[2], factors.LOST_HEADING_RAD / 2)
         return twin
@@ -172,11 +166,14 @@ class Hypothesis:
     def _factor(self, fix: LocalFix) -> Factor:
         return factors.fix_factor(replace(fix, xy=fix.xy - self.memory.jump), self._motion, self.graph.heading_known)
 
+    def _innovation(self, fix: LocalFix) -> complex:
+        return complex(*self.graph.innovation(self._factor(fix))[0])
+
     def _add_fix(self, fix: LocalFix, anchored: bool) -> None:
         memory, last = self.memory, self.memory.fix
         if last and 2 / 3 < fix.bias_m / last.bias_m < 3 / 2:  # small changes of its claim mean nothing
             fix = replace(fix, claimed_m=last.claimed_m)
-        elif last and last.rtk and fix.claimed_m < CODE_BIAS_M / 10 and fix.claimed_m == last.claimed_m:
+        elif last and last.rtk and not fix.rtk and fix.claimed_m <= RTK_M:
             self._start_from(fix)  # it was no RTK after all
         elif last:
             self.graph.restart(self.graph.belief.replacing(BIAS, 0.0, np.eye(2)))  # a new kind of solution
@@ -185,9 +182,7 @@ class Hypothesis:
             memory.agreed_s = fix.time_s
         if Sensor.GNSS in self._motion.verdict(fix.time_s).excluded:
             memory.outvoted_s, memory.course_fix, memory.outliers = fix.time_s, None, memory.outliers + 1
-            memory.rejected = (
-                0j if fix.repeated else memory.jump + complex(*self.graph.innovation(self._factor(fix))[0])
-            )
+            memory.rejected = 0j if fix.repeated else memory.jump + self._innovation(fix)
             return
         self._follow_course(fix, last)
         memory.outliers += 1
@@ -203,7 +198,7 @@ class Hypothesis:
     def _add_jump(self, fix: LocalFix, receiver_erred: bool) -> None:
         """The fixes have left the pose for good."""
         memory, belief = self.memory, self.graph.belief
-        step, doubt = complex(*self.graph.innovation(self._factor(fix))[0]), np.zeros(SIZE)
+        step, doubt = self._innovation(fix), np.zeros(SIZE)
         if not receiver_erred:
             doubt[POSITION], doubt[HEADING] = abs(step) ** 2, math.radians(3) ** 2
         elif abs(memory.jump + step) < abs(memory.jump) / 3:  # it has jumped back

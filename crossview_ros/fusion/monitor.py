@@ -10,10 +10,9 @@ import cmath
 import itertools
 import logging
 import math
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,16 +21,7 @@ from crossview_ros.estimate import Fault, Sensor
 from crossview_ros.fusion.gaussian import GATE, Gaussian
 from crossview_ros.fusion.gnss import BIAS_TIME_S, CODE_BIAS_M, LocalFix
 from crossview_ros.fusion.hypothesis import RIVAL_SHARE
-from crossview_ros.ground.motion import (
-    CALIBRATION_SIZE,
-    HISTORY_S,
-    IMAGE_DELAY,
-    SCALE,
-    TERMS,
-    Increment,
-    Motion,
-    Verdict,
-)
+from crossview_ros.ground.motion import HISTORY_S, IMAGE_DELAY, SCALE, TERMS, Increment, Motion, Verdict
 
 ODOMETRY, CAMERA, GNSS = Sensor
 MATCHES = "matches"
@@ -39,10 +29,8 @@ _Pair = tuple[Sensor, Sensor | str]
 WINDOWS = 1, 2, 3, 5, 8, 16, 32, 64, 96  # in samples of the sparser sensor
 ODOMETRY_WINDOW_S = 4.0
 HOLD_S = 1.0  # a disagreement stands for this long
-STALE_S = 2.5
 NAMING_S = 2.5  # a sensor that is outvoted for this long is named, and has to prove itself again
 PROOF = np.array([10.0, math.radians(20), NAMING_S])  # the most travel, turning and time that this takes
-TURN_OWED_RAD_PER_M = 0.002  # a straight road pays that off too, slowly
 
 # What healthy sensors differ by, as sigmas: a share of the motion, a floor, and an error of their stamps.
 SHARE, FLOOR_M, TIMING_S = 0.04, 0.04, 0.01
@@ -74,14 +62,17 @@ class _Test(NamedTuple):
     error_rad: float = 0.0
 
 
-class _Row(NamedTuple):
-    """A position in the map, beside what each source of motion had added up to by then."""
+class _Position(NamedTuple):
+    """A fix or a match, beside each source's path at its time."""
 
     time_s: float
     xy: complex
     noise_m2: float
-    paths: dict[Sensor, Increment]
     yaw_rad: float | None = None
+    wander_m2_s: float = 0.0
+    antenna: complex = 0j
+    paths: tuple[Increment, ...] = ()
+    turn_sigmas: tuple[float, ...] = ()  # how far calibration may have bent each path so far
 
 
 @dataclass
@@ -101,7 +92,7 @@ class SensorMonitor:
     def __init__(self, motion: Motion) -> None:
         self._motion, self._judged_s, self._disputed_s = motion, 0.0, math.inf
         self._images_s: deque[float] = deque(maxlen=WINDOWS[-1] + 1)
-        self._rows: dict[Sensor | str, deque[_Row]] = {key: deque(maxlen=WINDOWS[-1] + 1) for key in (GNSS, MATCHES)}
+        self._positions: dict[Sensor | str, deque[_Position]] = defaultdict(lambda: deque(maxlen=WINDOWS[-1] + 1))
         self._tests: dict[_Pair, _Test] = {}
         self._clean_since_s: dict[_Pair, float] = {}
         self._records = {sensor: _Record() for sensor in Sensor}
@@ -116,7 +107,7 @@ class SensorMonitor:
     def add_image(self, time_s: float, calibration: Gaussian) -> None:
         """Wheels against images: their travel and their turn may differ by what the calibration leaves open."""
         self._images_s.append(time_s)
-        difference = np.eye(4, CALIBRATION_SIZE) - np.eye(4, CALIBRATION_SIZE, 4)
+        difference = np.subtract(*(np.eye(len(calibration.mean))[terms] for terms in TERMS.values()))
         log_scale, axes_rad, log_turn_scale, bias_rad_s = (difference @ calibration.mean).tolist()
         slack = 3 * np.sqrt((difference @ calibration.covariance @ difference.T).diagonal())
         delay_s = 2 * math.hypot(TIMING_S, calibration.sigmas[IMAGE_DELAY])
@@ -140,67 +131,53 @@ class SensorMonitor:
         self._keep((ODOMETRY, CAMERA), tests)
 
     def add_fix(self, fix: LocalFix, calibration: Gaussian) -> None:
-        """A position that does not change at all claims that the robot stands, and has no wander to excuse it."""
-        noise_m2, wander = (0.0, 0.0) if fix.repeated else (fix.noise_m**2, 2 * fix.bias_m**2 / BIAS_TIME_S)
+        """A position that does not change at all claims that the robot stands, and has no error to excuse it."""
         if abs(fix.delay_s - self._fix_delay_s) > TIMING_S:  # the earlier fixes were placed at other times
-            self._rows[GNSS].clear()
+            self._positions[GNSS].clear()
         self._fix_delay_s = fix.delay_s
-        self._add_position(GNSS, _Row(fix.time_s, fix.xy, noise_m2, {}), fix.antenna, wander, calibration)
-        rows, suspicion = self._rows[GNSS], MAX_SUSPICION * fix.repeated
-        if len(rows) > 2:
-            a, b, c = rows[-3], rows[-2], rows[-1]
+        noise_m2, wander_m2_s = (0.0, 0.0) if fix.repeated else (fix.noise_m**2, 2 * fix.bias_m**2 / BIAS_TIME_S)
+        self._add_position(GNSS, _Position(fix.time_s, fix.xy, noise_m2, None, wander_m2_s, fix.antenna), calibration)
+        self._suspect(GNSS, MAX_SUSPICION * fix.repeated)
+        if len(self._positions[GNSS]) > 2:  # a step that no acceleration explains
+            a, b, c = (self._positions[GNSS][index] for index in (-3, -2, -1))
             period_s = c.time_s - b.time_s
-            swerve_m = abs(c.xy - b.xy - (b.xy - a.xy) * period_s / (b.time_s - a.time_s))
+            step_m = abs(c.xy - b.xy - (b.xy - a.xy) * period_s / (b.time_s - a.time_s))
             variance_m2 = 6 * fix.noise_m**2 + (3 * USUAL_ACCELERATION_M_S2 * period_s**2) ** 2
-            suspicion = max(suspicion, swerve_m**2 / variance_m2 / 2 - VOTE)
-        self._suspect(GNSS, suspicion)
+            self._suspect(GNSS, step_m**2 / variance_m2 / 2 - VOTE)
 
-    def add_match(self, time_s: float, measured: Gaussian, calibration: Gaussian) -> None:
-        row = _Row(time_s, complex(*measured.mean[:2]), measured.axes_m[1] ** 2, {}, measured.mean[2])
-        self._add_position(MATCHES, row, 0j, 0.0, calibration)
+    def add_match(self, time_s: float, pose: Gaussian, calibration: Gaussian) -> None:
+        position = _Position(time_s, complex(*pose.mean[:2]), pose.axes_m[1] ** 2, pose.mean[2])
+        self._add_position(MATCHES, position, calibration)
 
     def judge(self, time_s: float) -> tuple[Verdict, float]:
         """Which sensors to exclude, and since when they may have been wrong."""
-        period_s, self._judged_s = min(time_s - self._judged_s, STALE_S), time_s
-        fresh_s = max([time_s - STALE_S, *(test.end_s - HOLD_S for test in self._tests.values())])
+        period_s, self._judged_s = min(time_s - self._judged_s, NAMING_S), time_s
+        fresh_s = max([time_s - NAMING_S, *(test.end_s - HOLD_S for test in self._tests.values())])
         tests = {pair: test for pair, test in self._tests.items() if test.end_s > fresh_s}
         votes = {pair[0]: VOTE if tests.pop(pair).chi2 < GATE else -VOTE for pair in list(tests) if pair[1] == MATCHES}
         conflicts = {pair: test for pair, test in tests.items() if test.chi2 > GATE}
-        for sensor, record in self._records.items():
-            if not any(sensor in pair for pair in conflicts):
-                record.suspicion *= math.exp(-period_s / ODOMETRY_WINDOW_S)
-        self._suspect_implausible_motion(time_s, period_s)
+        self._update_suspicions(period_s, {sensor for pair in conflicts for sensor in pair})
+        outvoted, doubt = self._vote(tests, votes) if conflicts else (frozenset(), 0.0)
+        supported = {sensor for sensor, vote in votes.items() if vote > 0}
+        witnessed = any(outvoted.isdisjoint(pair) for pair in tests) or bool(supported - outvoted)
+        doubt = max(doubt, RIVAL_SHARE) if conflicts and not witnessed else doubt
+        steps = self._motion.raw(time_s - period_s, time_s)
+        moved = np.array([max(step.distance_m for step in steps), max(abs(step.yaw_rad) for step in steps), period_s])
+        self._cover(moved, tests, doubt, witnessed)
 
-        insists = any(GNSS in pair for pair in conflicts) and self._rows[GNSS][-1].noise_m2
-        self._insisted_s = self._insisted_s + period_s if insists or (GNSS in self.faults and not conflicts) else 0.0
-        costs, extra = {}, votes | {GNSS: INSISTENCE_PER_S * self._insisted_s}
-        for sensor in self._motion.verdict(math.inf).outvoted:  # a verdict is not turned over by noise
-            extra[sensor] = extra.get(sensor, 0) - VOTE / 2
-        for count in range(3):
-            for culprits in map(frozenset, itertools.combinations(Sensor, count)):
-                if all(culprits.intersection(pair) for pair in conflicts) and (conflicts or not culprits):
-                    costs[culprits] = sum(test.chi2 / 2 for pair, test in tests.items() if culprits.isdisjoint(pair))
-                    costs[culprits] += sum(self._records[s].cost(s) + extra.get(s, 0) for s in culprits)
-        outvoted = min(costs, key=costs.__getitem__)
-        doubt = 1 - 1 / sum(math.exp(costs[outvoted] - cost) for cost in costs.values())
-        witnessed = any(outvoted.isdisjoint(pair) for pair in tests) or any(
-            votes[s] > 0 for s in votes.keys() - outvoted
-        )
-        doubt = doubt if witnessed else max(doubt, RIVAL_SHARE)
-        moved = np.max(
-            [[step.distance_m, abs(step.yaw_rad)] for step in self._motion.raw(time_s - period_s, time_s)], 0
-        )
-        self._cover(period_s, moved[0], tests, doubt, witnessed)
         # A dispute that was not settled surely may be settled the other way, from its beginning.
         self._disputed_s = self._disputed_s if time_s - self._disputed_s < HISTORY_S / 2 else math.inf
         since_s = min([time_s, self._disputed_s, *(test.start_s for test in conflicts.values())])
-        self._disputed_s = since_s if conflicts and doubt > SURE else self._disputed_s
-        if time_s - (leapt_s := self._motion.leaps_s[0]) < STALE_S:
-            outvoted, since_s, doubt = outvoted | {ODOMETRY}, min(since_s, leapt_s), doubt * bool(conflicts)
-        for sensor in outvoted:  # the time that it took to find out counts, but never names a sensor by itself
-            record = self._records[sensor]
-            record.outvoted_s = max(record.outvoted_s, min(time_s - since_s, HOLD_S))
-        self._update_records(time_s, period_s, moved, outvoted, doubt < SURE, tests)
+        self._disputed_s = since_s if doubt > SURE else self._disputed_s
+        if time_s - (leapt_s := self._motion.leaps_s[0]) < NAMING_S:
+            outvoted, since_s = outvoted | {ODOMETRY}, min(since_s, leapt_s)
+        for sensor in Sensor:
+            own = {other: test for pair, test in tests.items() if sensor in pair for other in pair if other != sensor}
+            rivals = {Sensor(other): test for other, test in own.items() if test.chi2 > GATE}
+            if sensor in outvoted:
+                self._blame(sensor, rivals, doubt < SURE, moved, time_s - since_s)
+            elif own or not tests:
+                self._credit(sensor, moved, vindicated=bool(rivals) and doubt < SURE)
         return Verdict(outvoted, outvoted.union(self.faults)), since_s
 
     def settle(self) -> np.ndarray:
@@ -222,45 +199,41 @@ class SensorMonitor:
         elif tests and not (held and held.chi2 > GATE and tests[0].end_s - held.end_s < HOLD_S):
             self._tests[pair] = max(tests)
 
-    def _add_position(self, name: Sensor | str, row: _Row, arm: complex, wander: float, calibration: Gaussian) -> None:
+    def _add_position(self, name: Sensor | str, new: _Position, calibration: Gaussian) -> None:
         """Positions against each source's path, which is turned to fit them and scaled as its calibration allows."""
-        rows = self._rows[name]
-        if rows and row.time_s <= rows[-1].time_s:
+        positions, terms = self._positions[name], [calibration.marginal(part) for part in TERMS.values()]
+        last = positions[-1] if positions else new._replace(paths=(Increment(0.0),) * 2, turn_sigmas=(0.0, 0.0))
+        if positions and new.time_s <= last.time_s:
             return
-        for sensor, step in zip(
-            TERMS, self._motion.raw(rows[-1].time_s if rows else row.time_s, row.time_s), strict=True
-        ):
-            terms = calibration.marginal(TERMS[sensor])
-            step = step.calibrated(terms.mean * [0, 1, 1, 1])
-            # `travel` is put to use for the turn's error from calibration, which adds up as a sigma does.
-            step = step._replace(travel=terms.sigmas[2:] @ [abs(step.yaw_rad), step.moving_s])
-            row.paths[sensor] = rows[-1].paths[sensor].then(step) if rows else step
-        rows.append(row)
-        for sensor in TERMS:
-            indices = self._windows((sensor, name), [each.time_s for each in rows], HISTORY_S)
-            if not (indices and rows[-2].paths[sensor].to(row.paths[sensor]).measured):
+        raws = self._motion.raw(last.time_s, new.time_s)
+        steps = [raw.calibrated(each.mean * [0, 1, 1, 1]) for raw, each in zip(raws, terms, strict=True)]
+        bends = [each.sigmas[2:] @ [abs(step.yaw_rad), step.moving_s] for step, each in zip(steps, terms, strict=True)]
+        paths = tuple(map(Increment.then, last.paths, steps))
+        positions.append(new := new._replace(paths=paths, turn_sigmas=tuple(np.add(last.turn_sigmas, bends))))
+        for source, sensor in enumerate(TERMS):
+            indices = self._windows((sensor, name), [each.time_s for each in positions], HISTORY_S)
+            if not (indices and steps[source].measured):
                 continue
-            compare = partial(
-                _residuals, sensor=sensor, arm=arm, wander=wander, terms=calibration.marginal(TERMS[sensor])
-            )
-            errors_m, chi2s = compare([(rows[index], row) for index in indices])
-            tests = [
-                _Test(*each)
-                for each in zip(chi2s, [rows[i].time_s for i in indices], itertools.repeat(row.time_s), errors_m)
-            ]
+            tests = _compare([(positions[index], new) for index in indices], source, terms[source])
             if indices[-1] < -4:  # a path that bends the wrong way shows best in its quarters, each against the others
-                knots = [rows[round(index)] for index in np.linspace(indices[-1], -1, 5)]
-                errors_m, chi2s = compare(list(itertools.pairwise(knots)))
-                bend_rad = max(errors_m) / (abs(knots[1].xy - knots[0].xy) + max(errors_m) + FLOOR_M)
-                tests.append(_Test(sum(chi2s) - 4, knots[0].time_s, row.time_s, max(errors_m), bend_rad))
+                knots = [positions[round(index)] for index in np.linspace(indices[-1], -1, 5)]
+                quarters = _compare(list(itertools.pairwise(knots)), source, terms[source])
+                chi2, error_m = sum(test.chi2 - 1 for test in quarters), max(test.error_m for test in quarters)
+                bend_rad = error_m / (abs(knots[1].xy - knots[0].xy) + error_m + FLOOR_M)
+                tests.append(_Test(chi2, knots[0].time_s, new.time_s, error_m, bend_rad))
             self._keep((sensor, name), tests)
 
     def _suspect(self, sensor: Sensor, suspicion: float) -> None:
         self._records[sensor].suspicion = max(self._records[sensor].suspicion, min(suspicion, MAX_SUSPICION))
 
-    def _suspect_implausible_motion(self, time_s: float, period_s: float) -> None:
+    def _update_suspicions(self, period_s: float, disputed: set[Sensor | str]) -> None:
         """Robots have inertia and mostly drive forwards, and wheels that outrun the images are mostly spinning."""
-        span_s, earlier_s = 0.4, time_s - 0.5 - period_s
+        for sensor in set(Sensor) - disputed:
+            self._records[sensor].suspicion *= math.exp(-period_s / ODOMETRY_WINDOW_S)
+        fixes = self._positions[GNSS]
+        insists = fixes and fixes[-1].noise_m2 and (GNSS in disputed or GNSS in self.faults)
+        self._insisted_s = self._insisted_s + period_s if insists else 0.0
+        time_s, span_s, earlier_s = self._judged_s, 0.4, self._judged_s - 0.5 - period_s
         befores, afters = self._motion.raw(earlier_s - span_s, earlier_s), self._motion.raw(time_s - span_s, time_s)
         spinning = afters[1].measured and afters[0].distance_m > (1 + 6 * SHARE) * afters[1].distance_m + FLOOR_M
         for sensor, before, after in zip(TERMS, befores, afters, strict=True):
@@ -269,78 +242,76 @@ class SensorMonitor:
             backwards = (abs(after.travel) - after.travel.real) / (abs(after.travel) + FLOOR_M)
             self._suspect(sensor, (chi2 + MAX_SUSPICION * backwards + VOTE * (spinning and sensor is ODOMETRY)) / 2)
 
-    def _update_records(
-        self,
-        time_s: float,
-        period_s: float,
-        moved: np.ndarray,
-        outvoted: frozenset[Sensor],
-        sure: bool,
-        tests: dict[_Pair, _Test],
-    ) -> None:
-        for sensor, record in self._records.items():
-            own = {other: test for pair, test in tests.items() if sensor in pair for other in pair if other != sensor}
-            rivals = {other: test for other, test in own.items() if test.chi2 > GATE and isinstance(other, Sensor)}
-            if sensor in outvoted:
-                # Traffic that crosses in front of a standing robot is no fault of its camera.
-                trusted = self._motion.between(time_s - period_s, time_s)
-                stands = trusted.measured and trusted.new_ground_m < FLOOR_M * period_s
-                record.outvoted_s += 0 if sensor is CAMERA and stands else period_s
-                turned = any(test.error_rad for test in rivals.values())
-                record.owed = np.minimum(record.owed + np.array([moved[0], moved[1] * turned, period_s]), PROOF)
-                self._suspect(sensor, VOTE * sure)
-                if record.outvoted_s > NAMING_S and (
-                    record.fault is None or (sure and record.fault.kind != "excluded")
-                ):
-                    record.fault = _fault(sensor, list(rivals), sure)
-            elif own or not tests:
-                record.owed = np.maximum(
-                    record.owed - [moved[0], moved[1] + moved[0] * TURN_OWED_RAD_PER_M, period_s], 0
-                )
-                if (rivals and sure) or not (record.fault and record.owed.any()):
-                    if record.fault:
-                        logger.info("The %s is in use again", sensor.value)
-                    record.outvoted_s, record.owed, record.fault = 0.0, np.zeros(3), None
+    def _vote(self, tests: dict[_Pair, _Test], votes: dict[Sensor, float]) -> tuple[frozenset[Sensor], float]:
+        """The likeliest set that leaves no pair in disagreement, and the probability that it is another one."""
+        costs = {sensor: record.cost(sensor) + votes.get(sensor, 0) for sensor, record in self._records.items()}
+        costs[GNSS] += INSISTENCE_PER_S * self._insisted_s
+        for sensor in self._motion.verdict(math.inf).outvoted:  # a verdict is not turned over by noise
+            costs[sensor] -= VOTE / 2
+        totals = {}
+        for culprits in (frozenset(each) for count in (1, 2) for each in itertools.combinations(Sensor, count)):
+            left = [test.chi2 for pair, test in tests.items() if culprits.isdisjoint(pair)]
+            if max(left, default=0) <= GATE:
+                totals[culprits] = sum(left) / 2 + sum(costs[sensor] for sensor in Sensor if sensor in culprits)
+        best = min(totals, key=totals.__getitem__)
+        return best, 1 - 1 / sum(math.exp(totals[best] - total) for total in totals.values())
 
-    def _cover(self, period_s: float, moved_m: float, tests: dict[_Pair, _Test], doubt: float, witnessed: bool) -> None:
+    def _blame(self, sensor: Sensor, rivals: dict[Sensor, _Test], sure: bool, moved: np.ndarray, age_s: float) -> None:
+        """`moved` is the metres, radians and seconds since the last verdict."""
+        record, trusted = self._records[sensor], self._motion.between(self._judged_s - moved[2], self._judged_s)
+        # Traffic that crosses in front of a standing robot is no fault of its camera.
+        excused = sensor is CAMERA and trusted.measured and trusted.new_ground_m < FLOOR_M * moved[2]
+        record.outvoted_s = max(record.outvoted_s, min(age_s, HOLD_S)) + moved[2] * (not excused)
+        record.owed = np.minimum(record.owed + moved * [1, any(test.error_rad for test in rivals.values()), 1], PROOF)
+        self._suspect(sensor, VOTE * sure)
+        if record.outvoted_s > NAMING_S and not (record.fault and (record.fault.kind == "excluded" or not sure)):
+            record.fault = _fault(sensor, list(rivals), sure)
+
+    def _credit(self, sensor: Sensor, moved: np.ndarray, vindicated: bool) -> None:
+        record = self._records[sensor]
+        straight_rad = PROOF[1] * moved[0] / (20 * PROOF[0])  # a road without bends pays off the turning too, slowly
+        record.owed = np.maximum(record.owed - moved - [0, straight_rad, 0], 0)
+        if vindicated or not (record.fault and record.owed.any()):
+            if record.fault:
+                logger.info("The %s is in use again", sensor.value)
+            self._records[sensor] = _Record(record.suspicion)
+
+    def _cover(self, moved: np.ndarray, tests: dict[_Pair, _Test], doubt: float, witnessed: bool) -> None:
         """Two that disagree drift apart, and a disputed heading goes on parting them, unless a third holds the pose."""
-        failed = [test for test in tests.values() if test.chi2 > GATE]
-        errors = np.array([[0.0, 0.0], *([test.error_m, test.error_rad] for test in failed)])
-        fresh = [period_s / (test.end_s - test.start_s) * (test.end_s > self._judged_s - period_s) for test in failed]
-        apart = self._apart + (errors * np.array([0, *fresh])[:, None]).max(0) + [self._apart[1] * moved_m, 0]
-        if not failed and any(GNSS in pair for pair in tests):
-            apart = self._apart * math.exp(-period_s / HISTORY_S)
-        self._apart = np.maximum(
-            np.minimum(apart, [3 * CODE_BIAS_M if failed and witnessed else np.inf, math.pi]), errors.max(0)
-        )
+        failed, (moved_m, _, period_s) = [test for test in tests.values() if test.chi2 > GATE], moved
+        errors, growth = np.zeros(2), np.zeros(2)
+        for test in failed:
+            errors = np.maximum(errors, test[-2:])
+            if test.end_s > self._judged_s - period_s:  # else it is only being held
+                growth = np.maximum(growth, np.multiply(test[-2:], period_s / (test.end_s - test.start_s)))
+        if failed or not any(GNSS in pair for pair in tests):
+            limits = 3 * CODE_BIAS_M if failed and witnessed else np.inf, math.pi
+            self._apart = np.maximum(np.minimum(self._apart + growth + [self._apart[1] * moved_m, 0], limits), errors)
+        else:
+            self._apart = self._apart * math.exp(-period_s / HISTORY_S)
         self._doubt = doubt if failed else self._doubt
         self.unresolved = self._apart * math.sqrt(self._doubt)
         if len(tests) == 1 and not failed:  # a lone pair counts by the odds that it is about to fail
-            (((sensor, _), test),) = tests.items()
+            (sensor, _), test = next(iter(tests.items()))
             odds = math.exp((test.chi2 - GATE) / 2 + self._records[sensor].suspicion + 1)
             self.unresolved[0] = max(self.unresolved[0], test.error_m * math.sqrt(odds / (1 + odds)))
 
 
-def _residuals(
-    spans: list[tuple[_Row, _Row]], sensor: Sensor, arm: complex, wander: float, terms: Gaussian
-) -> tuple[list[float], list[float]]:
-    """How far the positions' displacements lie from the path's, in metres and as χ², after one fit to them all."""
-    driven, shown, variances = [], [], []
-    for start, end in spans:
-        before, after = start.paths[sensor], end.paths[sensor]
-        span = before.to(after)
-        driven.append(after.xy - before.xy + arm * (cmath.rect(1, after.yaw_rad) - cmath.rect(1, before.yaw_rad)))
-        shown.append(end.xy - start.xy)
-        share2 = SHARE**2 + (span.variance_rad2 + abs(span.travel) ** 2) / 3
-        noise_m2 = start.noise_m2 + end.noise_m2 + wander * span.time_s + (3 * FLOOR_M) ** 2
-        variances.append(noise_m2 + span.variance_m2 + share2 * span.distance_m**2)
-    fit, size = np.vdot(driven, np.divide(shown, variances)), np.vdot(driven, np.divide(driven, variances)).real
+def _compare(spans: list[tuple[_Position, _Position]], source: int, terms: Gaussian) -> list[_Test]:
+    """How far the positions' displacements lie from those of one source's path, after one fit to them all."""
+    driven, shown, variances = np.zeros(len(spans), complex), np.zeros(len(spans), complex), np.zeros(len(spans))
+    for index, (start, end) in enumerate(spans):
+        before, after = start.paths[source], end.paths[source]
+        swing, span = end.antenna * (cmath.rect(1, after.yaw_rad) - cmath.rect(1, before.yaw_rad)), before.to(after)
+        driven[index], shown[index] = after.xy - before.xy + swing, end.xy - start.xy
+        share2 = SHARE**2 + (span.variance_rad2 + (end.turn_sigmas[source] - start.turn_sigmas[source]) ** 2) / 3
+        noise_m2 = start.noise_m2 + end.noise_m2 + end.wander_m2_s * span.time_s + (3 * FLOOR_M) ** 2
+        variances[index] = noise_m2 + span.variance_m2 + share2 * span.distance_m**2
     turn_rad, slack_rad = (0.0, math.pi) if end.yaw_rad is None else (end.yaw_rad - after.yaw_rad, PROOF[1])
-    gain = _nearest(
-        complex(fit), float(size), complex(terms.mean[SCALE], turn_rad), complex(3 * terms.sigmas[SCALE], slack_rad)
-    )
-    errors_m = np.abs(np.array(shown) - gain * np.array(driven))
-    return errors_m.tolist(), (errors_m**2 / variances).tolist()
+    fit, size = complex(np.vdot(driven, shown / variances)), complex(np.vdot(driven, driven / variances))
+    gain = _nearest(fit, size, complex(terms.mean[SCALE], turn_rad), complex(3 * terms.sigmas[SCALE], slack_rad))
+    results = zip(spans, np.abs(shown - gain * driven).tolist(), variances.tolist(), strict=True)
+    return [_Test(error_m**2 / m2, start.time_s, end.time_s, error_m) for (start, end), error_m, m2 in results]
 
 
 def _nearest(target: complex, value: complex, log_gain: complex, slack: complex) -> complex:
@@ -351,11 +322,8 @@ def _nearest(target: complex, value: complex, log_gain: complex, slack: complex)
 
 
 def _fault(sensor: Sensor, rivals: list[Sensor], sure: bool) -> Fault:
-    others = " and the ".join(rival.value for rival in rivals)
-    if not sure:
-        advice = "; ".join(f"for the {each.value}, {ADVICE[each]}" for each in (sensor, *rivals))
-        return Fault(
-            sensor, "disputed", f"its motion disagrees with the {others}, so the covariance covers both; {advice}"
-        )
-    symptom = f"its motion disagrees with the {others}" if rivals else "its pose keeps jumping"
-    return Fault(sensor, "excluded", f"excluded, as {symptom}; {ADVICE[sensor]}")
+    symptom = "its motion disagrees with the " + " and the ".join(rival.value for rival in rivals)
+    if sure or not rivals:
+        return Fault(sensor, "excluded", f"excluded, as {symptom if rivals else 'it keeps jumping'}; {ADVICE[sensor]}")
+    advice = "; ".join(f"for the {each.value}, {ADVICE[each]}" for each in (sensor, *rivals))
+    return Fault(sensor, "disputed", f"{symptom}, so the covariance covers both; {advice}")

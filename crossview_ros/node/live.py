@@ -95,7 +95,10 @@ class LiveLocalizer:
         elif measurement:
             # Where odometry sets the pace, nothing holds it up. Else the pose waits for the fix that it answers.
             paced = isinstance(measurement, Odometry) or not self._odometry_is_silent(measurement.stamp_ns)
-            self._localizer.add(measurement, wait=not (paced and self._last))
+            try:
+                self._localizer.add(measurement, wait=not (paced and self._last))
+            except Exception:  # the robot must keep its pose, under a growing covariance if need be
+                log.exception("fusion failed")
             self._follow_datum(measurement.stamp_ns)
             if isinstance(measurement, Fix):
                 self._note_fix(measurement)
