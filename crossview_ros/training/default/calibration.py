@@ -17,7 +17,7 @@ from crossview_ros.matching.interface import MapMatcher, Match, PoseScores
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
-from crossview_ros.training.default.losses import MISMATCHED_SHARE
+from crossview_ros.training.default.losses import COARSE_TRUST, MISMATCHED_SHARE
 from crossview_ros.training.default.recipe import ViewSource
 from crossview_ros.training.default.trials import Trial, trials
 
@@ -39,7 +39,8 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
 
     # A gain that is nearly 0 leaves a score out, and keeps the fine stage's lattice.
     alone = [matches(gains, [case for case in cases if case[0].matched]) for gains in (np.eye(3) + 1e-9).tolist()]
-    gains = _gains([_Volume.of(row[0][0], [match.scores for _, match in row]) for row in zip(*alone, strict=True)])
+    volumes = [_Volume.of(row[0][0], [match.scores for _, match in row]) for row in zip(*alone, strict=True)]
+    gains = _gains(volumes, COARSE_TRUST if matcher.network.architecture.fine_stage else 1.0)
     results = matches(gains, cases)
     if len(results) < _LEAST_MATCHES:
         return _unfitted()
@@ -81,11 +82,11 @@ class _Volume(NamedTuple):
         return _Volume(torch.from_numpy(scores).flatten(1), flat_prior, scores @ across @ down @ around)
 
 
-def _gains(volumes: list[_Volume]) -> list[float]:
+def _gains(volumes: list[_Volume], coarse_limit: float) -> list[float]:
     """The gains of the three scores under which the true poses are likeliest.
 
     Paint is fitted alone. The coarse stage has learned to read simulated paint and would take over its share, but it
-    does not read real paint. The coarse scores are never sharpened, as real views are harder than these.
+    does not read real paint. The coarse gain is at most `coarse_limit`, as real views are harder than these.
     """
 
     def cost(gains: np.ndarray) -> tuple[float, np.ndarray]:
@@ -100,7 +101,7 @@ def _gains(volumes: list[_Volume]) -> list[float]:
         return minimize(cost, np.mean(bounds, 1), jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-4).x
 
     paint = fitted((0, 0), _FINE_WEIGHTS, (0, 0))[1]
-    return fitted((0.4, 1.0), (paint, paint), _FINE_WEIGHTS).tolist()
+    return fitted((0.4, coarse_limit), (paint, paint), _FINE_WEIGHTS).tolist()
 
 
 def _logistic(evidence: np.ndarray, right: np.ndarray) -> tuple[float, float]:
