@@ -17,12 +17,13 @@ from crossview_ros.matching.interface import MapMatcher, Match, PoseScores
 from crossview_ros.matching.uncertainty import Calibration
 from crossview_ros.model.weights import Weights
 from crossview_ros.settings.model import ModelSettings
-from crossview_ros.training.default.losses import COARSE_TRUST, MISMATCHED_SHARE
+from crossview_ros.training.default.losses import MISMATCHED_SHARE
 from crossview_ros.training.default.recipe import ViewSource
 from crossview_ros.training.default.trials import Trial, trials
 
 _RIGHT_HEADING_RAD = 0.35
 _LEAST_MATCHES = 20
+_COARSE_LIMIT = 0.75  # of the coarse gain beside a fine stage; alone it is 1
 _FINE_WEIGHTS = (0.01, 2.0)  # at 0 the matcher would skip the stage
 
 
@@ -40,7 +41,7 @@ def calibrate(weights: Weights, settings: ModelSettings, unseen: ViewSource, cou
     # A gain that is nearly 0 leaves a score out, and keeps the fine stage's lattice.
     alone = [matches(gains, [case for case in cases if case[0].matched]) for gains in (np.eye(3) + 1e-9).tolist()]
     volumes = [_Volume.of(row[0][0], [match.scores for _, match in row]) for row in zip(*alone, strict=True)]
-    gains = _gains(volumes, COARSE_TRUST if matcher.network.architecture.fine_stage else 1.0)
+    gains = _gains(volumes, _COARSE_LIMIT if matcher.network.architecture.fine_stage else 1.0)
     results = matches(gains, cases)
     if len(results) < _LEAST_MATCHES:
         return _unfitted()

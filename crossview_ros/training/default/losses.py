@@ -26,7 +26,7 @@ _OTHER_YAWS = ((-4, -3, -2, 3, 4, 5), range(6, 17), range(17, 28), range(28, _HA
 _YAW_SHARES = np.tile([1] * len(_CLOSE_YAWS) + [len(stratum) for stratum in _OTHER_YAWS], 2) / YAW_STEPS
 _FINE_YAWS = ((0,), (1,), (-3, -2, -1, 2, 3, 4), range(5, FINE_YAW_STEPS // 2 - 3))  # likewise, in the fine steps
 _FINE_YAW_SHARES = np.tile([len(stratum) for stratum in _FINE_YAWS], 2) / FINE_YAW_STEPS
-COARSE_TRUST = 0.6  # beside the fine stage: on real views the coarse scores deserve less than on these
+_COARSE_TRUST = 0.6  # beside the fine stage: on real views the coarse scores deserve less than on these
 _UPRIGHT_WEIGHT = 2.0
 _COVER_GAIN = 12.0  # from a channel of a unit vector to a logit
 _COVER_WEIGHT = 8.0
@@ -124,7 +124,7 @@ def _fine_loss(ground: GroundFeatures, aerial: MapFeatures, examples: Examples, 
     with torch.no_grad(), torch.autocast(yaws_rad.device.type, enabled=False):
         halves = halving(2 * REACH + 1, False, yaws_rad.device)
         coarse = halves @ _correlated(ground.cells, aerial.cells, yaws_rad, REACH, HARMONICS) @ halves.T
-    log_ratio = COARSE_TRUST * coarse + _correlated(ground.ridges, aerial.ridges, yaws_rad, 2 * REACH, RIDGE_HARMONICS)
+    log_ratio = _COARSE_TRUST * coarse + _correlated(ground.ridges, aerial.ridges, yaws_rad, 2 * REACH, RIDGE_HARMONICS)
     log_prior = luck.fine_log_shares[..., None, None] - 2 * math.log(len(halves))
     return region_loss(log_ratio + log_prior, _target(examples.pose, luck.fine_turns, FINE_M), examples.matched)
 
