@@ -14,7 +14,7 @@ MAX_SKEW_NS = 5 * 10**9  # between topics on one clock
 MAX_REORDER_NS = 10**9  # within one topic
 MAX_PAUSE_NS = 60 * 10**9  # the estimate is carried across a shorter gap
 STUCK_REPEATS = 20
-MAX_FIX_LEAD_NS = 1_500_000_000  # a fix cannot come before its time, and no other topic is this late
+MAX_FIX_LEAD_NS = 1_500_000_000  # a fix cannot come before its time, and odometry is not this late; images may be
 STEADY_NS, STEADY_SPREAD_NS = 10**9, 400_000_000  # a gap that keeps within the second for the first is an offset
 
 
@@ -51,7 +51,10 @@ class Clock:
         offset_ns, others_ran, self._others_ran = self._fix_offset_ns, self._others_ran, False
         heard_ns = sorted(self._heard_ns.values(), key=lambda stamp_ns: abs(fix.stamp_ns - offset_ns - stamp_ns))
         gap_ns = fix.stamp_ns - heard_ns[0] if heard_ns and others_ran and fix.stamp_ns else offset_ns
-        in_step = -(MAX_FIX_LEAD_NS if offset_ns else MAX_SKEW_NS) <= gap_ns - offset_ns <= MAX_FIX_LEAD_NS
+        lead_ns = MAX_FIX_LEAD_NS if Rank.ODOMETRY in {each.rank for each in self._streams.values()} else MAX_SKEW_NS
+        needed_ns = 0 if -MAX_SKEW_NS <= gap_ns <= lead_ns else gap_ns
+        in_step = -MAX_FIX_LEAD_NS <= gap_ns - offset_ns <= lead_ns if offset_ns else not needed_ns
+        in_step &= abs(gap_ns - offset_ns) <= abs(gap_ns)  # or the stamps have been mended
         # One topic's word is enough for leap seconds. For more, it may be that topic's own clock that is wrong.
         witnessed = abs(gap_ns) < MAX_PAUSE_NS or (len(heard_ns) > 1 and abs(heard_ns[0] - heard_ns[1]) < MAX_SKEW_NS)
         if in_step or not witnessed:
@@ -59,7 +62,7 @@ class Clock:
         elif self._fix_gap is None or abs(gap_ns - self._fix_gap[1]) > STEADY_SPREAD_NS:
             self._fix_gap = fix.stamp_ns, gap_ns
         elif fix.stamp_ns - self._fix_gap[0] >= STEADY_NS:
-            self._realign_fixes(topic, gap_ns)
+            self._realign_fixes(topic, needed_ns)
         if self._fix_gap and self._fix_gap[0] < fix.stamp_ns < self._fix_gap[0] + MAX_SKEW_NS:
             return None
         fix = replace(fix, stamp_ns=fix.stamp_ns - self._fix_offset_ns)

@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from crossview_ros.clock import Clock, Rank
@@ -33,7 +34,12 @@ class Epoch:
         self.observer = GroundObserver(settings.ground, self.motion)
         self.estimator = Estimator(settings.fusion, self.motion)
         self.keyframes: WeakKeyDictionary[Query, Keyframe] = WeakKeyDictionary()
-        self.advanced_ns = 0
+        self.advanced_ns, self.advancing = 0, False
+        self.early_pose: InitialPose | None = None  # waits for a sensor's stamp, as its own may be on any clock
+
+    def advance(self, stamp_ns: int) -> None:
+        self.advancing = False
+        self.estimator.advance(self.motion.seconds(stamp_ns))
 
 
 class Localizer:
@@ -74,6 +80,9 @@ class Localizer:
         """
         with self._admitting:
             admitted = self._admit(measurement)
+            if admitted and not isinstance(admitted, InitialPose) and (early := self.epoch.early_pose):
+                self.epoch.early_pose = None
+                self._fusion.submit(self.epoch.estimator.add_initial_pose, replace(early, stamp_ns=admitted.stamp_ns))
             job = self._job(admitted) if admitted and not isinstance(admitted, Frame) else None
             done, epoch = self._fusion.submit(job) if job else None, epoch or self.epoch
         if done and wait:
@@ -125,14 +134,18 @@ class Localizer:
         if isinstance(measurement, Odometry):
             self.has_odometry = True
             epoch.motion.add_wheels(stamp_ns, measurement.odom_T_base)
-            if stamp_ns - epoch.advanced_ns < ADVANCE_PERIOD_S * 1e9:
+            if stamp_ns - epoch.advanced_ns < ADVANCE_PERIOD_S * 1e9 or epoch.advancing:
                 return None
-            epoch.advanced_ns = stamp_ns
-            return lambda: epoch.estimator.advance(epoch.motion.seconds(stamp_ns))
+            epoch.advanced_ns, epoch.advancing = stamp_ns, True
+            return lambda: epoch.advance(stamp_ns)
         if isinstance(measurement, InitialPose):
             if frame is None:
                 logger.warning("An initial pose needs the map's origin: wait for a fix, or set fusion.datum")
-            return (lambda: epoch.estimator.add_initial_pose(measurement)) if frame else None
+            elif epoch.motion.started:
+                return lambda: epoch.estimator.add_initial_pose(measurement)
+            else:
+                epoch.early_pose = measurement
+            return None
         xy = self._datum.add(measurement)
         if frame and self._datum.frame is not frame:
             logger.warning("The first fix was far from the next ones: the map's origin has moved")

@@ -19,14 +19,24 @@ from crossview_ros.fusion.gaussian import GATE, Gaussian, is_covariance, isotrop
 from crossview_ros.fusion.gnss import FIX_PERIOD_S, LocalFix, Receiver
 from crossview_ros.fusion.graph import LAG_S
 from crossview_ros.fusion.hypothesis import OUTAGE_S, RIVAL_SHARE, Hypothesis
-from crossview_ros.fusion.lock import MAX_LOG_ODDS, NEARBY, SHARP, TOLERANCE, LockTest, measurement
+from crossview_ros.fusion.lock import (
+    BLUNT_M,
+    MAX_LOG_ODDS,
+    NEARBY,
+    SEARCHED,
+    SHARP,
+    TOLERANCE,
+    LockTest,
+    measurement,
+    shown_offset,
+)
 from crossview_ros.fusion.monitor import SensorMonitor
 from crossview_ros.fusion.output import Diagnosis, Snapshot
 from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.ground.motion import FIX_DELAY, TERMS, Motion, Placement
 from crossview_ros.ground.observer import Observation
-from crossview_ros.matching.interface import RADII_M, Match, SearchWindow
+from crossview_ros.matching.interface import RADII_M, RADIUS_SIGMAS, Match, SearchWindow
 from crossview_ros.measurements import Fix, InitialPose
 from crossview_ros.settings.fusion import FusionSettings
 
@@ -201,13 +211,20 @@ class Estimator:
         if self._lock and self._test.log_odds <= 0:
             logger.warning("imagery: the lock was dropped, as the views no longer bear it out; check the imagery's age")
             self._lock = None
+        # Without GNSS, a dropped lock would return to a pose that has drifted out of the search.
+        free = self._gnss_only
+        adrift = time_s - free.memory.used_s > OUTAGE_S and RADIUS_SIGMAS * free.graph.belief.axes_m[1] > RADII_M[-1]
+        if self._lock and adrift and self._test.log_odds == MAX_LOG_ODDS:
+            self._gnss_only = free.reseeded(self._lock, SEARCHED)
         # A lock that has coasted far can no longer tell the true peak from its neighbours, and must win again.
-        holds = self._lock is not None and pose.axes_m[0] < 1.5 * SHARP[0]
+        holds = self._lock is not None and pose.axes_m[0] < BLUNT_M
         if candidate and candidate.log_odds > self._settings.lock_log_odds:
             elsewhere = candidate.pose.widened(TOLERANCE).separation(pose) > GATE / 2
             if not holds or (elsewhere and candidate.log_odds > self._test.log_odds):
                 lock = self._gnss_only.fork(time_s, candidate.measured)
                 if measured := self._follow(lock, placement, candidate.measured, 1.0):
+                    if holds and self._test.log_odds > self._settings.lock_log_odds:  # such as one dash further on
+                        lock.memory.displaced = complex(*pose.offset_from(candidate.pose)[:2])
                     self._lock = lock
                     self._test.accept(candidate)
                 return measured
@@ -224,7 +241,7 @@ class Estimator:
             return None
         assert self._gnss_only
         free, locked = (hypothesis.pose_at(placement.sample.time_s) for hypothesis in (self._gnss_only, lock))
-        self._diagnosis.add_match(placement.sample, free.offset_from(locked), weight)
+        self._diagnosis.add_match(placement.sample, shown_offset(locked, free), weight)
         if self._test.agrees:
             for memory in (self._gnss_only.memory, lock.memory):
                 memory.confirmed, memory.confirmed_s = memory.rejected, placement.sample.time_s
@@ -243,8 +260,9 @@ class Estimator:
         offset = locked.offset_from(free) * [1, 1, 0]
         disagree = locked.separation(free.widened(isotropic(0, 1))) > 2 * CHI2_95[2]
         if free.axes_m[1] < locked.axes_m[1] and free.axes_m[0] < SHARP[0]:  # RTK, which the imagery checks
-            proven = self._test.log_odds == MAX_LOG_ODDS and np.linalg.norm(offset) > MAX_IMAGERY_OFFSET_M
-            risk = RIVAL_SHARE * disagree * np.outer(offset, offset)
+            shown = shown_offset(locked, free)
+            proven = self._test.log_odds == MAX_LOG_ODDS and np.linalg.norm(shown) > MAX_IMAGERY_OFFSET_M
+            risk = RIVAL_SHARE * disagree * np.outer(shown, shown)
             if free.axes_m.prod() < locked.axes_m.prod() and not proven:
                 return self._gnss_only, self._gnss_only.solution().state, self._gnss_only.risk() + risk
             return self._lock, state, risk

@@ -19,7 +19,7 @@ from crossview_ros.fusion.gnss import BIAS_TIME_S, RTK_M, LocalFix
 from crossview_ros.fusion.graph import PoseGraph
 from crossview_ros.geometry.confidence import CHI2_95
 from crossview_ros.geometry.poses import wrap_rad
-from crossview_ros.ground.motion import HISTORY_S, SCALE, TERMS, Motion
+from crossview_ros.ground.motion import HISTORY_S, SCALE, SILENCE_S, TERMS, Motion
 
 NODE_PERIOD_S = 0.7
 CALIBRATION_PERIOD_S = 1.0
@@ -27,6 +27,7 @@ OUTLIERS_FOR_A_JUMP = 3
 LONGEST_JUMP_S = 30.0
 OUTAGE_S = 3.0
 RIVAL_SHARE = 0.2  # the weight in the covariance of an account that was set aside but not disproved
+DISPLACED_M = 200.0  # how far a position that was given up goes on counting as such an account
 TAIL_SHARE = 0.7  # widens the sigma of a pose that rests on GNSS alone by a fifth
 COURSE_CONCENTRATIONS = 3.0, 10.0, 60.0  # in 1/rad²: of a segment, of a course that is clear, and the most
 
@@ -38,6 +39,7 @@ class _Memory:
     calibrated_s: float
     agreed_s: float  # since when the fixes have had no jump
     fix: LocalFix | None = None  # the newest
+    claimed_m: float = math.inf  # its own claim, where `fix` may keep an earlier one
     used_s: float = -math.inf  # when a fix last entered the graph
     outvoted_s: float = -math.inf
     outliers: int = 0
@@ -47,6 +49,9 @@ class _Memory:
     rejected: complex = 0j  # from the pose to where the receiver says it is, if that is not believed
     confirmed: complex = 0j  # what that was when a match last bore the pose out
     confirmed_s: float = -math.inf
+    displaced: complex = 0j  # to a well-founded position that was given up, but not disproved
+    speed_m_s: float = 0.0  # when it was last measured
+    lost_m: float = 0.0  # driven since the last fix or match, with no measure of the motion or no heading
     course: complex = 0j  # a von Mises belief of the heading at `course_fix`; its length is the concentration
     course_fix: LocalFix | None = None
     course_step: tuple[complex, float, float, float] = (0j, 0.0, 0.0, 0.0)  # motion since, and its variances
@@ -71,7 +76,7 @@ class Hypothesis:
     def fork(self, time_s: float, measured: Gaussian) -> Hypothesis:
         """A twin whose pose will come from matches, starting with this one. It never takes fixes for RTK."""
         belief, fix = self.graph.belief, self.memory.fix
-        memory = replace(self.memory, fix=fix and replace(fix, rtk=False))
+        memory = replace(self.memory, fix=fix and replace(fix, rtk=False), displaced=0j)
         doubts = np.zeros((SIZE, 4))  # each column is a sigma of something that GNSS may have got wrong
         if fix and fix.rtk:
             belief = belief.replacing(BIAS, 0.0, 1e-6 * np.eye(2))
@@ -85,6 +90,11 @@ class Hypothesis:
         if not twin.graph.heading_known:
             twin._turn_to(time_s, measured.mean[2], factors.LOST_HEADING_RAD / 2)
         return twin
+
+    def reseeded(self, lock: Hypothesis, doubt: np.ndarray) -> Hypothesis:
+        """This account of the receiver, at the lock's pose."""
+        memory = replace(self.memory, lost_m=0.0)
+        return Hypothesis(self._motion, lock.graph.time_s, lock.graph.belief.widened(doubt), memory)
 
     def solution(self) -> factors.Solution:
         """Its state is the newest node's pose and calibration."""
@@ -104,9 +114,11 @@ class Hypothesis:
 
     def risk(self) -> np.ndarray:
         """To add to the published covariance. A bias has one draw a drive, so a rare one is wrong throughout."""
-        rejected, fix = np.append(pair(self.memory.unconfirmed), 0), self.memory.fix
+        rivals, fix = np.zeros((2, 3)), self.memory.fix
+        rivals[:, POSITION] = pair(self.memory.unconfirmed), pair(self.memory.displaced)
         tails = isotropic(TAIL_SHARE * self._on_gnss_alone(self.solution().state) * fix.bias_m if fix else 0)
-        return tails + RIVAL_SHARE * np.outer(rejected, rejected)
+        # The graph has such travel as a random walk, but a robot may keep straight on.
+        return tails + RIVAL_SHARE * rivals.T @ rivals + isotropic(self.memory.lost_m / 2)
 
     def advance(self, time_s: float) -> None:
         if time_s - self.graph.time_s > NODE_PERIOD_S or time_s - self.memory.calibrated_s > CALIBRATION_PERIOD_S:
@@ -118,7 +130,7 @@ class Hypothesis:
 
     def add_match(self, factor: Factor, weight: float) -> bool:
         """Whether it was believed. `weight` is the share of the view that earlier matches have not used."""
-        return bool(self._logged(partial(self._add, factor, weight)))
+        return bool(self._logged(partial(self._add_position, factor, weight)))
 
     def forget_calibration(self, sensor: Sensor) -> None:
         terms = slice(CALIBRATION.start + TERMS[sensor].start, CALIBRATION.start + TERMS[sensor].stop)
@@ -147,13 +159,24 @@ class Hypothesis:
 
     def _advance(self, time_s: float) -> None:
         memory, calibration = self.memory, self.graph.belief.mean[CALIBRATION]
+        if (recent := self._motion.between(time_s - SILENCE_S, time_s)).measured:
+            memory.speed_m_s = recent.distance_m / SILENCE_S
         if time_s - (start_s := memory.calibrated_s) > CALIBRATION_PERIOD_S:
             memory.calibrated_s, factor = time_s, factors.calibration_factor(start_s, time_s, self._motion, calibration)
             memory.calibration_outliers = memory.calibration_outliers + 1 if factor and not self._add(factor) else 0
             if memory.calibration_outliers >= OUTLIERS_FOR_A_JUMP:  # the monitor lets it pass, so it has changed
                 self.graph.restart(self.graph.belief.widened(np.diag([0, 0, 0, *(factors.WRONG / 10) ** 2])))
         if time_s - self.graph.time_s > NODE_PERIOD_S:
+            moved = self._motion.between(self.graph.time_s, time_s)
+            if time_s - memory.used_s > SILENCE_S and not (moved.measured and self.graph.heading_known):
+                memory.lost_m += memory.speed_m_s * moved.time_s
+            memory.displaced *= math.exp(-moved.distance_m / DISPLACED_M)
             self.graph.add(time_s)
+
+    def _add_position(self, factor: Factor, weight: float = 1.0) -> bool:
+        believed = self._add(factor, weight)
+        self.memory.lost_m *= not believed
+        return believed
 
     def _add(self, factor: Factor, weight: float = 1.0) -> bool:
         """Robust weights come from the innovation: a kernel on the residual would shun the cure for a vague prior."""
@@ -171,6 +194,7 @@ class Hypothesis:
 
     def _add_fix(self, fix: LocalFix, anchored: bool) -> None:
         memory, last = self.memory, self.memory.fix
+        memory.claimed_m = fix.claimed_m
         if last and 2 / 3 < fix.bias_m / last.bias_m < 3 / 2:  # small changes of its claim mean nothing
             fix = replace(fix, claimed_m=last.claimed_m)
         elif last and last.rtk and not fix.rtk and fix.claimed_m <= RTK_M:
@@ -184,14 +208,17 @@ class Hypothesis:
             memory.outvoted_s, memory.course_fix, memory.outliers = fix.time_s, None, memory.outliers + 1
             memory.rejected = 0j if fix.repeated else memory.jump + self._innovation(fix)
             return
+        if last and fix.time_s > last.time_s and not self._motion.between(last.time_s, fix.time_s).measured:
+            memory.speed_m_s = abs(fix.xy - last.xy) / (fix.time_s - last.time_s)
         self._follow_course(fix, last)
         memory.outliers += 1
-        if self._add(self._factor(fix)):
+        if self._add_position(self._factor(fix)):
             memory.outliers, memory.used_s = 0, fix.time_s
         if memory.outliers >= OUTLIERS_FOR_A_JUMP:
             self._add_jump(fix, anchored or fix.time_s - memory.outvoted_s < OUTAGE_S)
         # Accept a jump once it has lasted as long as the fixes before it, or LONGEST_JUMP_S.
         if not anchored and fix.time_s - memory.jumped_s >= min(memory.jumped_s - memory.agreed_s, LONGEST_JUMP_S):
+            memory.displaced = memory.jump * (memory.jumped_s - memory.agreed_s > LONGEST_JUMP_S)
             self._start_from(fix)
         memory.rejected = memory.jump
 

@@ -31,6 +31,7 @@ LEVEL_SHARE, LEVEL_LIMITS = 0.4, (-1.5, 1.0)
 HOPELESS, MAX_LOG_ODDS = -4.0, 15.0  # a search starts again below the first, and a lock earns no more than the second
 MAX_RECENT = 1.5
 SHARP = 1.1, math.radians(5)  # the sigmas of a single place: along its minor axis, and in yaw
+BLUNT_M = 1.5 * SHARP[0]  # along an axis with this sigma, a lock holds nothing
 
 TOLERANCE = isotropic(0.4, math.radians(1.5))  # how far a true peak strays from the true pose
 NEARBY = isotropic(1.5, math.radians(3))  # where a lock that has slipped would be
@@ -92,6 +93,13 @@ def measurement(match: Match, nearby: Gaussian) -> Gaussian:
     window = match.query.window
     prior = Gaussian.at(window.centre, isotropic(window.sigma_m, window.yaw_range_rad / math.sqrt(3)))
     return Gaussian.at(match.map_T_base, match.covariance).divided_by(prior)
+
+
+def shown_offset(locked: Gaussian, other: Gaussian) -> np.ndarray:
+    """From a lock to another position, as far as the imagery shows it: on a straight road, only across."""
+    variances, axes = np.linalg.eigh(locked.covariance[:2, :2])
+    sharp = axes[:, variances < BLUNT_M**2]
+    return np.append(sharp @ sharp.T @ other.offset_from(locked)[:2], 0)
 
 
 class HistogramFilter:

@@ -161,8 +161,7 @@ class SensorMonitor:
         supported = {sensor for sensor, vote in votes.items() if vote > 0}
         witnessed = any(outvoted.isdisjoint(pair) for pair in tests) or bool(supported - outvoted)
         doubt = max(doubt, RIVAL_SHARE) if conflicts and not witnessed else doubt
-        steps = self._motion.raw(time_s - period_s, time_s)
-        moved = np.array([max(step.distance_m for step in steps), max(abs(step.yaw_rad) for step in steps), period_s])
+        moved = self._moved(period_s)
         self._cover(moved, tests, doubt, witnessed)
 
         # A dispute that was not settled surely may be settled the other way, from its beginning.
@@ -186,6 +185,14 @@ class SensorMonitor:
         self._disputed_s = self._disputed_s if self._motion.verdict(math.inf).outvoted else math.inf
         self._apart, self.unresolved, self._insisted_s = np.zeros(2), np.zeros(2), 0.0
         return sigmas
+
+    def _moved(self, period_s: float) -> np.ndarray:
+        """The metres, radians and seconds since the last verdict. The fixes tell, if nothing else does."""
+        steps, fixes = self._motion.raw(self._judged_s - period_s, self._judged_s), self._positions[GNSS]
+        distance_m = max(step.distance_m for step in steps)
+        if not any(step.measured for step in steps) and len(fixes) > 1 and fixes[-1].time_s > self._judged_s - HOLD_S:
+            distance_m = period_s * abs(fixes[-1].xy - fixes[-2].xy) / (fixes[-1].time_s - fixes[-2].time_s)
+        return np.array([distance_m, max(abs(step.yaw_rad) for step in steps), period_s])
 
     def _windows(self, pair: _Pair, times_s: Sequence[float], longest_s: float) -> list[int]:
         """Where in the samples each window starts. None reaches back into the pair's last disagreement."""
@@ -230,11 +237,12 @@ class SensorMonitor:
         """Robots have inertia and mostly drive forwards, and wheels that outrun the images are mostly spinning."""
         for sensor in set(Sensor) - disputed:
             self._records[sensor].suspicion *= math.exp(-period_s / ODOMETRY_WINDOW_S)
-        fixes = self._positions[GNSS]
-        insists = fixes and fixes[-1].noise_m2 and (GNSS in disputed or GNSS in self.faults)
-        self._insisted_s = self._insisted_s + period_s if insists else 0.0
         time_s, span_s, earlier_s = self._judged_s, 0.4, self._judged_s - 0.5 - period_s
         befores, afters = self._motion.raw(earlier_s - span_s, earlier_s), self._motion.raw(time_s - span_s, time_s)
+        # Wheels and live images do not both freeze, whereas reflections do carry a standing receiver away.
+        fixes, stands = self._positions[GNSS], all(each.measured and each.distance_m < FLOOR_M for each in afters)
+        insists = fixes and fixes[-1].noise_m2 and (GNSS in disputed or GNSS in self.faults)
+        self._insisted_s = self._insisted_s + period_s * (not stands) if insists else 0.0
         spinning = afters[1].measured and afters[0].distance_m > (1 + 6 * SHARE) * afters[1].distance_m + FLOOR_M
         for sensor, before, after in zip(TERMS, befores, afters, strict=True):
             variance_m2 = (USUAL_ACCELERATION_M_S2 * (time_s - earlier_s) * span_s) ** 2

@@ -101,12 +101,14 @@ class Diagnosis:
         self._matched = Increment(-math.inf)  # where on the path a match was last believed
         self._followed: np.ndarray | None = None  # where in the map the images last showed motion
         self._offset = np.zeros(3)  # weighted sums of the east and north from the lock to GNSS, and of the weights
+        self._claimed_m = 0.0  # the receiver's widest claim in those sums
+        self._followed_s = 0.0
         self._faults: dict[tuple[Sensor, str], Fault] = {}
 
     def add_image(self, time_s: float, problem: str, followed: bool) -> None:
         self._image_s, self._image_problem = time_s, problem or self._image_problem
         self._good_image_s = self._good_image_s if problem else time_s
-        self._followed = None if followed else self._followed
+        self._followed, self._followed_s = (None, time_s) if followed else (self._followed, self._followed_s)
 
     def add_match(self, where: Increment, to_gnss: np.ndarray, weight: float) -> None:
         self._matched, self._followed = where, None
@@ -118,13 +120,16 @@ class Diagnosis:
         blindness = self._image_problem if self._image_s - self._good_image_s > SILENCE_S else ""
         blindness = "no usable images are arriving" if now_s - self._image_s > OUTAGE_S else blindness
         self._followed = position if self._followed is None or blindness else self._followed
+        if memory.claimed_m < self._claimed_m / 2:  # a better solution does not answer for the last one's error
+            self._offset, self._claimed_m = np.zeros(3), 0.0
+        self._claimed_m = max(self._claimed_m, memory.claimed_m)
         offset = self._offset[:2] / self._offset[2] if test.log_odds > 0 and self._offset[2] > 1 else None
         faults = [
             *self._monitor.faults.values(),
             *self._far_off(hypothesis),
-            *_gnss_faults(memory.fix, memory.jump, offset),
+            *_gnss_faults(memory.fix and replace(memory.fix, claimed_m=memory.claimed_m), memory.jump, offset),
         ]
-        if math.dist(position, self._followed) > 2 * TRACKING_M:
+        if math.dist(position, self._followed) > 2 * TRACKING_M and now_s - self._followed_s > SILENCE_S:
             text = f"its images do not show the ground moving as the robot does; {ADVICE[Sensor.CAMERA]}"
             faults.append(Fault(Sensor.CAMERA, "unfollowed", text))
         for fault in faults:

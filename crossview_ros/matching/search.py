@@ -16,13 +16,14 @@ from crossview_ros.geometry.poses import wrap_rad
 from crossview_ros.model.correlation import correlate, halving
 from crossview_ros.model.layout import CELL_M, FINE_M, HEADING_BINS, YAW_STEPS
 from crossview_ros.model.network import GroundFeatures, MapFeatures, Network
-from crossview_ros.model.ridges import RIDGE_HARMONICS, weighted
+from crossview_ros.model.ridges import PAINT, RIDGE_HARMONICS, split_lane_paint, weighted
 
 _BIN_YAWS = YAW_STEPS // HEADING_BINS
 _SAMPLED_YAWS = 5  # at a region's other yaws, the samples of a wide search share their mean's scores
 _RIVAL_SHARE = 0.05  # other headings widen the covariance once they would break a 95% bound
 _CAUTION = 2.5  # on real photos, peaks along a road are sharper than they deserve, which simulation cannot show
 _NARROW_CAUTION, _NARROW_CELLS = 1.5, 15  # a tracking window has left most of the rival peaks out
+_SLIDE_CELLS = 20.0  # 8 m, the sigma of how far a dash may have moved
 _STEPS_M = (0.3, 0.12)  # the longest that each refining step may be
 _STEP_GAIN_M2 = 0.08
 _LEVER_M = 10.0  # a turn counts as the distance that it moves ground this far away
@@ -74,8 +75,12 @@ def search(
     if aerial.ridges is not None and ground.ridges is not None:
         sectors = 4 if circle else 1
         ridges, yaws = weighted(ground.ridges, gains[1:]), yaws_rad.chunk(sectors)[0][None]
-        aligned = correlate(ridges[None], aerial.ridges, yaws, sectors, harmonics=RIDGE_HARMONICS)
-        given = given + aligned[0, 0].flatten(1)
+        lanes, rest = split_lane_paint(ridges)
+        aligned = correlate(rest[None], aerial.ridges, yaws, sectors, harmonics=RIDGE_HARMONICS)[0, 0]
+        in_lane = correlate(lanes[None], aerial.ridges[:, PAINT.start :], yaws, sectors, harmonics=RIDGE_HARMONICS)[
+            0, 0
+        ]
+        given = given + (aligned + _slid(in_lane, yaws_rad)).flatten(1)
 
     # Scores are linear in the features, so a wide search needs only the mean sample until it has its region.
     wide = len(coarse_yaws) > _BIN_YAWS
@@ -147,6 +152,23 @@ def _flattened(scores: Tensor, along: Tensor, side: int) -> Tensor:
     ratio = (scores - scores.amax((1, 2), keepdim=True)).exp().sum(1) @ near / near.sum(0).clamp_min(1e-6)
     caution = _NARROW_CAUTION if side <= _NARROW_CELLS else _CAUTION
     return scores - (1 - 1 / caution) * (ratio @ near.T + 1e-12).log()[:, None]
+
+
+def _slid(scores: Tensor, yaws_rad: Tensor) -> Tensor:
+    """Scores (yaws, rows, columns), with the likelihood averaged along each yaw's heading.
+
+    Dashes are repainted at other places along the road, so that every view would agree on the same wrong position.
+    """
+    count, size = scores.shape[-1], -(-(scores.shape[-1] + round(2.5 * _SLIDE_CELLS)) // 16) * 16
+    east = (torch.arange(size, device=scores.device) + size // 2) % size - size // 2
+    cos, sin, north = yaws_rad.cos()[:, None, None], yaws_rad.sin()[:, None, None], -east[:, None]
+    kernel = (1 - (cos * north - sin * east).abs()).relu() * (-0.5 * (east**2 + north**2) / _SLIDE_CELLS**2).exp()
+    peak, spectrum = scores.amax((1, 2), keepdim=True), torch.fft.rfft2(kernel)
+    summed, weights = (
+        torch.fft.irfft2(torch.fft.rfft2(each, (size, size)) * spectrum, (size, size))[:, :count, :count]
+        for each in ((scores - peak).exp(), torch.ones_like(scores[:1]))
+    )
+    return (summed / weights).clamp_min(1e-6).log() + peak
 
 
 def _loosest(covariances: Tensor) -> tuple[Tensor, Tensor]:

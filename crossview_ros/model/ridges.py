@@ -19,6 +19,7 @@ from crossview_ros.model.layout import FINE_PX
 
 # Paint and other lines each have an offset, and then a pair: the cosine and sine of twice the line's direction.
 RIDGE_HARMONICS = (2, 2)
+PAINT = slice(2, 4)
 _KINDS = 4  # bright ridges, which are paint; dark ridges, steps of brightness and steps of greenness
 _DIRECTIONS = 8
 _TAPS = 9
@@ -61,6 +62,18 @@ class RidgeStage(nn.Module):
 def weighted(features: Tensor, weights: Tensor) -> Tensor:
     """A view's features, with paint and the other lines scaled by the two `weights`."""
     return features * torch.cat([weights, weights[:, None].expand(2, 2).flatten()])[:, None, None]
+
+
+def split_lane_paint(features: Tensor) -> tuple[Tensor, Tensor]:
+    """A view's lines (batch, 4, h, w) where paint runs the robot's way, and its features without those.
+
+    The edges of paint are found as other lines too, so they go with it.
+    """
+    paint = features[:, PAINT]
+    ahead, total = _blurred(torch.stack([paint[:, 0].relu().square(), paint.square().sum(1)], 1)).split(1, 1)
+    # The local mean was taken out, so each dash has a negative halo, which would give its place away.
+    lanes = features[:, PAINT.start :] * F.max_pool2d((ahead > total / 2).float(), (7, 15), 1, (3, 7))
+    return lanes, features - F.pad(lanes, (0, 0, 0, 0, PAINT.start, 0))
 
 
 class _Weighting(nn.Module):
