@@ -35,7 +35,8 @@ class Epoch:
         self.estimator = Estimator(settings.fusion, self.motion)
         self.keyframes: WeakKeyDictionary[Query, Keyframe] = WeakKeyDictionary()
         self.advanced_ns, self.advancing = 0, False
-        self.early_pose: InitialPose | None = None  # waits for a sensor's stamp, as its own may be on any clock
+        self.has_sensors = False
+        self.early_pose: InitialPose | None = None  # one that came before them
 
     def advance(self, stamp_ns: int) -> None:
         self.advancing = False
@@ -80,9 +81,8 @@ class Localizer:
         """
         with self._admitting:
             admitted = self._admit(measurement)
-            if admitted and not isinstance(admitted, InitialPose) and (early := self.epoch.early_pose):
-                self.epoch.early_pose = None
-                self._fusion.submit(self.epoch.estimator.add_initial_pose, replace(early, stamp_ns=admitted.stamp_ns))
+            if admitted and not isinstance(admitted, InitialPose):
+                self._start(admitted.stamp_ns)
             job = self._job(admitted) if admitted and not isinstance(admitted, Frame) else None
             done, epoch = self._fusion.submit(job) if job else None, epoch or self.epoch
         if done and wait:
@@ -128,6 +128,13 @@ class Localizer:
             return measurement if self._clock.admit("odometry", Rank.ODOMETRY, measurement.stamp_ns) else None
         return self._clock.admit_fix("GNSS", measurement)
 
+    def _start(self, stamp_ns: int) -> None:
+        """An initial pose that came before any sensor may be stamped by any clock, so it begins again on theirs."""
+        if early := self.epoch.early_pose:
+            self.reset()
+            self._fusion.submit(self.epoch.estimator.add_initial_pose, replace(early, stamp_ns=stamp_ns))
+        self.epoch.has_sensors = True
+
     def _job(self, measurement: Odometry | Fix | InitialPose) -> Callable[[], None] | None:
         """Do what is quick at once, and give what is left for the fusion thread."""
         epoch, frame, stamp_ns = self.epoch, self._datum.frame, measurement.stamp_ns
@@ -141,11 +148,9 @@ class Localizer:
         if isinstance(measurement, InitialPose):
             if frame is None:
                 logger.warning("An initial pose needs the map's origin: wait for a fix, or set fusion.datum")
-            elif epoch.motion.started:
-                return lambda: epoch.estimator.add_initial_pose(measurement)
-            else:
-                epoch.early_pose = measurement
-            return None
+                return None
+            epoch.early_pose = None if epoch.has_sensors else measurement
+            return lambda: epoch.estimator.add_initial_pose(measurement)
         xy = self._datum.add(measurement)
         if frame and self._datum.frame is not frame:
             logger.warning("The first fix was far from the next ones: the map's origin has moved")

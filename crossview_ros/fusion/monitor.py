@@ -219,6 +219,8 @@ class SensorMonitor:
         positions.append(new := new._replace(paths=paths, turn_sigmas=tuple(np.add(last.turn_sigmas, bends))))
         for source, sensor in enumerate(TERMS):
             indices = self._windows((sensor, name), [each.time_s for each in positions], HISTORY_S)
+            if not steps[source].measured:  # the path has a gap, or its measurements are late
+                self._clean_since_s[sensor, name] = new.time_s
             if not (indices and steps[source].measured):
                 continue
             tests = _compare([(positions[index], new) for index in indices], source, terms[source])

@@ -205,10 +205,6 @@ class Motion:
         self._anchor = Placement(Increment(0.0))
         self._odom_T_path = Pose2()
 
-    @property
-    def started(self) -> bool:
-        return bool(self._origin)
-
     def seconds(self, stamp_ns: int) -> float:
         return (stamp_ns - self._origin.setdefault("ns", stamp_ns)) / 1e9
 

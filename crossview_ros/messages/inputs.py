@@ -10,9 +10,10 @@ from decimal import Decimal
 
 import numpy as np
 
-from crossview_ros.clock import Clock, Rank
+from crossview_ros.clock import MAX_PAUSE_NS, Clock, Rank
 from crossview_ros.errors import CrossviewError
-from crossview_ros.geometry.transforms import frame_name
+from crossview_ros.geometry.poses import rotation
+from crossview_ros.geometry.transforms import frame_name, rigid
 from crossview_ros.measurements import Fix, Frame, InitialPose, Odometry
 from crossview_ros.messages.camera_input import CameraInput
 from crossview_ros.messages.fields import PLANAR, Message, matrix, planar, stamp_ns, usable_covariance
@@ -42,7 +43,8 @@ class Inputs:
         self._mounting = Mounting(settings)
         self._cameras: dict[str, CameraInput] = {}
         self._first_ns: dict[str, int] = {}
-        self._last_odom_T_child = np.zeros((4, 4))
+        self._last_odometry = 0, np.zeros((4, 4))  # the stamp and the pose, as they came
+        self._integrated: np.ndarray | None = None
         for topic in cameras:
             self.add_camera(topic)
         for name, count in self._given_cameras().items():
@@ -113,8 +115,7 @@ class Inputs:
     def odometry(self, message: Message, topic: str) -> Odometry | None:
         with self._reporting(topic):
             odom_T_child = matrix(message.pose.pose.position, message.pose.pose.orientation)
-            self._check_moves(odom_T_child, message.twist.twist.linear.x)
-            return self._odometry(topic, message, odom_T_child)
+            return self._odometry(topic, message, self._travelled(topic, message, odom_T_child))
         return None
 
     def tf_odometry(self, message: Message, topic: str) -> Odometry | None:
@@ -167,11 +168,23 @@ class Inputs:
             return np.eye(4)
         return base_T_frame
 
-    def _check_moves(self, odom_T_child: np.ndarray, speed_m_s: float) -> None:
-        stuck = not odom_T_child[:2, 3].any() and np.array_equal(odom_T_child, self._last_odom_T_child)
-        self._last_odom_T_child = odom_T_child
-        if stuck and abs(speed_m_s) > MOVING_M_S:
-            raise CrossviewError("its pose stays at zero while its twist moves; use odometry that has a pose")
+    def _travelled(self, topic: str, message: Message, odom_T_child: np.ndarray) -> np.ndarray:
+        """The pose, or the integral of the twist if the driver leaves the pose at zero."""
+        time_ns, twist = stamp_ns(message.header.stamp), message.twist.twist
+        (before_ns, before), self._last_odometry = self._last_odometry, (time_ns, odom_T_child)
+        stuck = not odom_T_child[:2, 3].any() and np.array_equal(odom_T_child, before)
+        rates = np.array([twist.linear.x, twist.linear.y, twist.angular.z])
+        if not stuck or (self._integrated is None and not abs(rates[0]) > MOVING_M_S):
+            self._integrated = None
+            self._problems.clear(topic, "pose")
+            return odom_T_child
+        self._problems.report(topic, "pose", "its pose stays at zero while its twist moves, so the twist is integrated")
+        if not (np.isfinite(rates).all() and 0 < time_ns - before_ns < MAX_PAUSE_NS):
+            rates[:] = 0
+        x, y, turn_rad = rates * (time_ns - before_ns) / 1e9
+        step = rigid((*rotation(turn_rad / 2) @ (x, y), 0), (0, 0, math.sin(turn_rad / 2), math.cos(turn_rad / 2)))
+        self._integrated = (odom_T_child if self._integrated is None else self._integrated) @ step
+        return self._integrated
 
     def _starting(self, topic: str, time_ns: int) -> bool:
         return 0 <= time_ns - self._first_ns.setdefault(topic, time_ns) < START_UP_NS

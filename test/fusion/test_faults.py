@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from synthetic_drive import BENDS, STRAIGHT, Peak, PeakMatcher, drive_along, localize, seconds
+from synthetic_drive import BENDS, START_NS, STRAIGHT, Peak, PeakMatcher, drive_along, localize, seconds
 
 from crossview_ros.estimate import State
 from crossview_ros.geometry.poses import Pose2
-from crossview_ros.measurements import Fix, Odometry
+from crossview_ros.measurements import Fix, Frame, InitialPose, Odometry
 from crossview_ros.simulation.faults import inject
 
 DRIVE = {"length_m": 150}
@@ -198,3 +198,78 @@ def test_the_twist_is_the_true_motion_whatever_the_wheels_say():
     estimates = localize(drive, no_imagery).between(25).estimates
     errors = np.array([estimate.twist - [4, 0, 0] for estimate in estimates])
     assert 0.1 < np.mean(errors**2 / [estimate.twist_variances for estimate in estimates]) < 2
+
+
+def with_fixes(drive, change):
+    """`change` takes a fix's time and gives its error and its claim, or None to drop it."""
+    changed = []
+    for m in drive.measurements:
+        if not isinstance(m, Fix):
+            changed.append(m)
+        elif told := change(seconds(m.stamp_ns)):
+            xy = drive.pose_at(m.stamp_ns).xy + told[0] + np.random.default_rng(m.stamp_ns).normal(0, told[1] / 15, 2)
+            latitude, longitude = drive.frame.to_lat_lon(xy)
+            changed.append(replace(m, latitude=latitude, longitude=longitude, covariance=told[1] ** 2 * np.eye(2)))
+    return changed
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "faults"),
+    [
+        (((3, 2.5), 3.0), ((0, 0), 0.02), set()),
+        (((3, 2.5), 0.3), ((3, 2.5), 3.0), set()),
+        (((3, 2.5), 3.0), ((3, 2.5), 0.1), {("GNSS", "offset")}),
+    ],
+    ids=["gains RTK", "turns honest", "turns boastful"],
+)
+def test_a_receiver_answers_for_its_present_claim(before, after, faults):
+    drive = drive_along(length_m=130)
+    run = localize(drive, measurements=with_fixes(drive, lambda time_s: before if time_s < 15 else after))
+    assert run.between(16).faults == faults
+
+
+def test_an_excluded_receiver_is_taken_back_when_it_is_the_only_sensor_left():
+    healthy, failed = drive_along(odometry="none", **DRIVE), faulty("stuck-gnss", odometry="none")
+    mended = [
+        b if seconds(a.stamp_ns) < 22 else a for a, b in zip(healthy.measurements, failed.measurements, strict=True)
+    ]
+    run = localize(healthy, measurements=mended, problem=lambda time_s: dark(time_s) * (time_s > 22)).between(32)
+    assert not run.faults and run.errors_m.max() < 10
+
+
+def test_the_covariance_keeps_up_with_a_fast_robot_that_nothing_measures():
+    drive = drive_along(np.array([[0, 0], [1100.0, 0]]), speed_m_s=25, odometry="none")
+    fixes = with_fixes(drive, lambda time_s: ((1, 1), 3.0) if time_s < 25 else None)
+    run = localize(drive, no_imagery, measurements=fixes, problem=lambda time_s: dark(time_s) * (time_s > 25))
+    assert run.errors_m.max() > 300
+    assert_honest(run.settled)
+
+
+def test_images_that_arrive_late_for_a_while_are_not_taken_for_a_clock_offset(caplog):
+    def arrival_s(m):
+        time_s = seconds(m.stamp_ns)
+        return time_s + isinstance(m, Frame) * np.interp(time_s, [10, 11, 14, 17], [0.6, 1.7, 1.7, 0.6])
+
+    drive = drive_along(odometry="none", gnss="rtk", speed_m_s=6, **DRIVE)
+    run = localize(drive, measurements=sorted(drive.measurements, key=arrival_s))
+    assert run.between(21).rmse_m < 0.2
+    assert "stamps" not in caplog.text
+
+
+@pytest.mark.parametrize("stamp_ns", [0, START_NS + 10**15])
+def test_an_initial_pose_before_any_sensor_holds_whatever_its_stamp(stamp_ns):
+    drive = drive_along(length_m=60, gnss="none")
+    initial = InitialPose(stamp_ns, drive.pose_at(START_NS), np.diag([0.25, 0.25, 0.07]))
+    assert localize(drive, measurements=[initial, *drive.measurements]).settled.errors_m.max() < 1
+
+
+def test_without_gnss_a_dropped_lock_is_found_again_far_from_the_start():
+    def peaks(time_s, truth):
+        astray = Pose2(3 * math.sin(5 * time_s), 4 * math.cos(3 * time_s) + 1)
+        return [Peak(truth @ astray if 190 < time_s < 198 else truth)]
+
+    route = np.array([[0, 0], [200, 0], [300, 150], [600, 200], [800, 100], [1100, 200.0], [1500, 100], [2500, 200]])
+    drive = drive_along(route, gnss="none", speed_m_s=10, length_m=2200, frame_rate_hz=2)
+    initial = InitialPose(START_NS, drive.pose_at(START_NS), np.diag([0.25, 0.25, 0.07]))
+    run = localize(drive, peaks, measurements=[initial, *drive.measurements])
+    assert run.errors_m.max() < 3 and run.between(210).tracked

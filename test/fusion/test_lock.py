@@ -9,7 +9,8 @@ import pytest
 from synthetic_drive import STRAIGHT, Peak, PeakMatcher, drive_along, localize, with_turns
 
 from crossview_ros.estimate import State
-from crossview_ros.fusion.lock import tempered
+from crossview_ros.fusion.gaussian import Gaussian
+from crossview_ros.fusion.lock import shown_offset, tempered
 from crossview_ros.geometry.poses import Pose2, wrap_rad
 from crossview_ros.measurements import InitialPose
 from crossview_ros.settings import Settings
@@ -225,3 +226,11 @@ def test_poses_without_imagery_neither_gain_nor_change_the_others_scores():
     view = tempered(replace(match, scores=replace(match.scores, log_ratio=noisy, imaged=imaged), probability=0.5))
     assert np.exp(view.log_ratio[imaged]).mean() == pytest.approx(1, abs=1e-3)
     assert not view.log_ratio[~imaged].any()
+
+
+def test_a_lock_on_a_straight_road_shows_an_offset_only_across_it():
+    along, across = np.array([0.6, 0.8]), np.array([-0.8, 0.6])
+    covariance = np.eye(3)
+    covariance[:2, :2] = 25 * np.outer(along, along) + 0.1 * np.outer(across, across)
+    rtk = Gaussian(np.append(13 * along + 0.5 * across, 0), np.eye(3))
+    assert shown_offset(Gaussian(np.zeros(3), covariance), rtk)[:2] == pytest.approx(0.5 * across)

@@ -37,3 +37,8 @@ def test_wrong_imagery_does_no_harm(site):
     run = site.localize(mirrored=True, **DRIVE).settled
     assert run.rmse_m < 1.15 * run.gnss_rmse_m
     assert run.inside_95 > 0.85
+
+
+def test_dashes_that_were_repainted_further_on_do_not_pull_the_pose_along_the_road(tmp_path):
+    run = Site(Scene(9_000_008, "car_park"), tmp_path).localize(seed=8, speed_m_s=6.0, length_m=120, frame_rate_hz=4.0)
+    assert run.settled.misleading == 0 and run.settled.errors_m.max() < 2.5

@@ -50,10 +50,12 @@ def test_absurd_odometry_is_dropped_and_reported(robot, part, name, value):
     assert inputs.odometry(robot.odometry(100.1), "/odom")
 
 
-def test_odometry_that_has_only_a_twist_does_not_pass_for_standing_still(robot):
+def test_odometry_that_has_only_a_twist_is_integrated(robot):
     inputs = robot.inputs()
     assert all(inputs.odometry(robot.odometry(time_s, np.eye(4)), "/odom") for time_s in (100.0, 100.1))
-    assert inputs.odometry(robot.odometry(100.2, np.eye(4), speed=1.0), "/odom") is None
+    steps = ((100.2, 1.0), (100.3, math.nan), (100.4, 2.0), (100.5, 0.0))
+    poses = [inputs.odometry(robot.odometry(time_s, np.eye(4), speed=speed), "/odom") for time_s, speed in steps]
+    assert [each.odom_T_base.x for each in poses] == pytest.approx([0.1, 0.1, 0.3, 0.3])
     assert "twist" in robot.warnings[0]
 
 

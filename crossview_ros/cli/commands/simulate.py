@@ -17,7 +17,7 @@ from crossview_ros.cli.terminal import progress_bar
 def simulate(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the bag, the imagery and the truth.")],
     seed: Annotated[int, Option(min=0, max=2**31, help="Chooses the world and the noise.")] = 0,
-    kind: Literal["town", "suburb", "country", "car_park", "park"] = "town",
+    kind: Literal["town", "suburb", "country", "car_park", "park", "street", "avenue"] = "town",
     season: Annotated[Literal["summer", "snow"], Option(help="On the ground; the imagery is of summer.")] = "summer",
     gnss: Literal["consumer", "overconfident", "canyon", "rtk"] = "consumer",
     outage: Annotated[bool, Option("--outage", help="End the fixes a third of the way.")] = False,
