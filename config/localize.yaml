@@ -68,9 +68,9 @@
       # How far the imagery itself may lie from where it claims to be. (0.01 to 5)
       imagery_sigma_m: 0.2
       # What a place must reach to become the lock. `crossview fit-lock` fits it. (0.1 to 1000)
-      lock_log_odds: 3.5
+      lock_log_odds: 6.6
       # How much views that favour different places count against a lock. Fitted likewise. (0 to 10)
-      lock_inconsistency_weight: 0.75
+      lock_inconsistency_weight: 0.5
 
     output:
       # Broadcast map→odom. Turn it off beside robot_localization.

@@ -18,10 +18,10 @@ class FusionSettings:
         0.2, "How far the imagery itself may lie from where it claims to be.", limits=(0.01, 5.0)
     )
     lock_log_odds: float = setting(
-        3.5, "What a place must reach to become the lock. `crossview fit-lock` fits it.", limits=(0.1, 1000.0)
+        6.6, "What a place must reach to become the lock. `crossview fit-lock` fits it.", limits=(0.1, 1000.0)
     )
     lock_inconsistency_weight: float = setting(
-        0.75, "How much views that favour different places count against a lock. Fitted likewise.", limits=(0.0, 10.0)
+        0.5, "How much views that favour different places count against a lock. Fitted likewise.", limits=(0.0, 10.0)
     )
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -80,18 +80,17 @@ def searches(settings: Settings, matcher: Matcher, index: int) -> tuple[list[Vie
     return found
 
 
-def fit(
-    drives: Sequence[tuple[list[View], list[View]]], on_progress: Callable[[float], object] = lambda share: None
-) -> list[Fit]:
+def fit(drives: Iterable[tuple[list[View], list[View]]]) -> list[Fit]:
     """For each weight, a threshold that is a margin above every false candidate. The quickest to lock comes first."""
+    # A drive's views take some 300 MB, so only its candidates are kept.
+    found = [{weight: [list(_candidates(views, weight)) for views in drive] for weight in WEIGHTS} for drive in drives]
     fits = []
-    for done, weight in enumerate(WEIGHTS, 1):
-        right, mirrored = ([list(_candidates(drive[side], weight)) for drive in drives] for side in (0, 1))
+    for weight in WEIGHTS:
+        right, mirrored = ([drive[weight][side] for drive in found] for side in (0, 1))
         worst = max([0.0, *(odds for search in right + mirrored for odds, _, true in search if not true)])
         log_odds = round(worst + MARGIN, 1)
         locks_m = [next((m for odds, m, true in search if true and odds > log_odds), LENGTH_M) for search in right]
         fits.append(Fit(weight, log_odds, sum(bool(m < LENGTH_M) for m in locks_m), float(np.mean(locks_m))))
-        on_progress(done / len(WEIGHTS))
     return sorted(fits, key=lambda each: each.mean_distance_m)
 
 

@@ -19,15 +19,16 @@ def fit_lock(
     settings = resolve_settings(config, overrides)
 
     from crossview_ros.matching.loading import load_matcher
-    from crossview_ros.training.lock_fitting import fit, searches
+    from crossview_ros.training.lock_fitting import View, fit, searches
 
-    matcher, driven = load_matcher(settings.model), []
+    matcher = load_matcher(settings.model)
     with progress_bar("Driving") as on_progress:
-        for index in range(drives):
-            driven.append(searches(settings, matcher, index))
-            on_progress((index + 1) / drives)
-    with progress_bar("Fitting") as on_progress:
-        fits = fit(driven, on_progress)
+
+        def drive(index: int) -> tuple[list[View], list[View]]:
+            on_progress(index / drives)
+            return searches(settings, matcher, index)
+
+        fits = fit(map(drive, range(drives)))
     typer.echo("weight  log-odds  drives locked  mean metres to a lock")
     for each in fits:
         typer.echo(f"{each.inconsistency_weight:6.2f}{each.log_odds:10.1f}{each.locks:15}{each.mean_distance_m:23.1f}")
