@@ -100,7 +100,7 @@ class Estimator:
             return
         time_s = self._motion.seconds(initial.stamp_ns)
         self._gnss_only, self._lock = Hypothesis(self._motion, time_s, factors.initial_state(pose)), None
-        self._test, self._asked, self.now_s = LockTest(self._settings), None, max(self.now_s, time_s)
+        self._test, self._asked, self.now_s = LockTest(self._settings, pointed=True), None, max(self.now_s, time_s)
         self._publish()
 
     def advance(self, time_s: float) -> None:

@@ -115,6 +115,15 @@ class HistogramFilter:
         """How far the best pose falls short of each view's own. Wrong imagery's peaks do not move with the robot."""
         return max(self._attainable - float(self.total.log_ratio.max()), 0.0) if self.total else 0.0
 
+    def start_from(self, pose: Gaussian, match: Match) -> None:
+        """A place with no heading becomes a ring as the robot drives. The sum can hold that, and a Gaussian cannot."""
+        grid, variance_m2 = match.scores.grid, pose.axes_m[1] ** 2
+        squared_m2 = np.add.outer((grid.ys - pose.mean[1]) ** 2, (grid.xs - pose.mean[0]) ** 2)
+        ratio = np.exp(-squared_m2 / variance_m2 / 2) * RADII_M[-1] ** 2 / variance_m2 / 2  # against the widest search
+        log_ratio = np.log(ratio + OUTLIER_SHARE) + np.zeros_like(match.scores.log_ratio)
+        self.add(replace(match.scores, log_ratio=log_ratio.astype(np.float32)), match.query.window, Pose2(), 1.0)
+        self.views = 0.0
+
     def add(self, scores: PoseScores, window: SearchWindow, motion: Pose2, weight: float) -> PoseScores:
         """Carry the sum along by `motion` and add a view. Gives the view on the sum's lattice."""
         any_heading = window.yaw_range_rad > math.pi / 2  # so many headings leave time only for coarse cells
@@ -147,8 +156,9 @@ class Candidate:
 
 
 class LockTest:
-    def __init__(self, settings: FusionSettings) -> None:
-        self._settings, self._histogram = settings, HistogramFilter()
+    def __init__(self, settings: FusionSettings, pointed: bool = False) -> None:
+        """`pointed` says that the pose starts from an initial pose."""
+        self._settings, self._histogram, self._pointed = settings, HistogramFilter(), pointed
         self._last: Placement | None = None
         self.log_odds = 0.0  # of the lock; there is none at zero or below
         self.searched_m = 0.0  # since a match was last believed
@@ -182,6 +192,8 @@ class LockTest:
         weight, last, self._last = self.weight(placement), self._last or placement, placement
         self.searched_m += weight * VIEW_M
         histogram = self._histogram = self._histogram if last.segment == placement.segment else HistogramFilter()
+        if self._pointed and last is placement and match.query.window.yaw_range_rad > math.pi / 2:
+            histogram.start_from(pose.widened(TOLERANCE), match)
         view = histogram.add(tempered(match), match.query.window, last.sample.to(placement.sample).pose, weight)
         was_supported, self.agrees, cost = self.supported, True, self._settings.lock_inconsistency_weight
         if self.log_odds > 0:

@@ -72,6 +72,7 @@ def search(
             found = halves @ found @ halves.T
         return found.flatten(2)
 
+    in_place = given.new_zeros(())  # what lane paint adds if it has not moved
     if aerial.ridges is not None and ground.ridges is not None:
         sectors = 4 if circle else 1
         ridges, yaws = weighted(ground.ridges, gains[1:]), yaws_rad.chunk(sectors)[0][None]
@@ -80,7 +81,8 @@ def search(
         in_lane = correlate(lanes[None], aerial.ridges[:, PAINT.start :], yaws, sectors, harmonics=RIDGE_HARMONICS)[
             0, 0
         ]
-        given = given + (aligned + _slid(in_lane, yaws_rad)).flatten(1)
+        slid = _slid(in_lane, yaws_rad)
+        given, in_place = given + (aligned + slid).flatten(1), (in_lane - slid).flatten(1)
 
     # Scores are linear in the features, so a wide search needs only the mean sample until it has its region.
     wide = len(coarse_yaws) > _BIN_YAWS
@@ -122,7 +124,7 @@ def search(
         # A mixture's variance leaves a rival with under a quarter of the mass outside the 95% bound: widen that.
         short = (apart[2, 2] / CHI2_95[1] - covariance[2, 2]).relu() * (share > 0)
         covariance = covariance + torch.nn.functional.pad(short.view(1, 1), (2, 0, 2, 0))
-    evidence = together.logsumexp(0)
+    evidence = (log_ratio + in_place + log_prior).logsumexp((0, 1))  # dashes that fit say that the place is right
     if cautious:  # dashes are repainted elsewhere, so along a road each view has sharp peaks of its own
         log_ratio = _flattened(log_ratio[None], along, side)[0]
         log_ratio = log_ratio + (evidence - (log_ratio + log_prior).logsumexp((0, 1)))
